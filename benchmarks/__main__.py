@@ -18,6 +18,7 @@ HTTP_SUITES = ["keepalive", "fanout", "idle"]
 QUICK_SUITES = ["keepalive", "fanout", "stdio", "bridge"]
 USUAL_SUITES = [*HTTP_SUITES, "stdio", "growth", "bridge", "embedding", "features", "browser"]
 SUITES = [*USUAL_SUITES, "soak"]
+PEERLESS_SUITES = ["embedding", "features"]  # their contenders are ways to run our server
 HERE = Path(__file__).parent
 PAGE = HERE.parent / "docs" / "benchmarks.md"
 
@@ -110,9 +111,12 @@ def main() -> int:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     everything = [run_suite(suite, args) for suite in args.suites]
-    failed = [name for r in everything for names in r.failures.values() for name in names]
-    measured = any(results.samples for results in everything)
-    return int(not measured or any(name.startswith(OURS) for name in failed))
+    ours_failed = any(
+        OURS in names or results.suite in PEERLESS_SUITES
+        for results in everything
+        for names in results.failures.values()
+    )
+    return int(ours_failed or not any(results.samples for results in everything))
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from .results import OURS, YOURS, Figures, Results
 T = TypeVar("T")
 
 # A peer whose turn overruns this far is not measured again: one burst can take it many seconds.
-LONG_TURN_SECONDS = 6
+LONG_TURN_SECONDS = 3
 
 
 class Failed(Exception):

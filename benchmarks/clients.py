@@ -15,13 +15,12 @@ from .bench import Failed
 from .messages import LEGACY, MODERN, Json
 from .processes import PATIENCE, Child
 
-_ids = itertools.count(1)
-
 
 class Client(abc.ABC):
     def __init__(self, era: str) -> None:
         self.era = era
         self.capabilities: Json = {}
+        self._ids = itertools.count(1)
 
     @abc.abstractmethod
     def send(self, message: Json) -> None: ...
@@ -34,7 +33,7 @@ class Client(abc.ABC):
         self.send(message)
 
     def request(self, method: str, params: Json) -> Json:
-        return messages.request(self.era, next(_ids), method, params, self.capabilities)
+        return messages.request(self.era, next(self._ids), method, params, self.capabilities)
 
     def call(self, method: str, params: Json) -> Json:
         request = self.request(method, params)

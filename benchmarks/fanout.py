@@ -11,7 +11,7 @@ from . import listeners, servers
 from .bench import Bench, Failed
 from .listeners import Crowd
 from .messages import ERAS
-from .results import LOAD_CPU, OURS, Figures, Target
+from .results import LOAD_CPU, OURS, YOURS, Figures, Target
 from .servers import FASTMCP, PYTHON, TYPESCRIPT
 
 PLOT = "deliveries/s"
@@ -76,7 +76,11 @@ def _compare(bench: Bench, names: list[str], era: str, label: str, audience: Aud
             if memory:
                 bench.record(label, name, memory)
         for case, count in cases.items():
-            bench.compare(case, crowds, functools.partial(measure, count, bench.seconds / 2))
+            # A million deliveries take the fastest peer up to a minute, so it has to be asked for.
+            million = count * audience.size >= 1_000_000
+            asked = {n: c for n, c in crowds.items() if n in (OURS, YOURS, *bench.servers)}
+            turn = functools.partial(measure, count, bench.seconds / 2)
+            bench.compare(case, asked if million else crowds, turn)
 
 
 def _gather(crowd: Crowd, audience: Audience) -> Figures:

@@ -4,7 +4,7 @@ from . import listeners, servers
 from .bench import Bench, Failed
 from .messages import MODERN
 from .results import OURS, Figures, Target
-from .servers import FASTMCP, PYTHON, TYPESCRIPT, Endpoint
+from .servers import PYTHON, TYPESCRIPT, Endpoint
 
 PLOT = None
 TARGETS = [Target("*", "KiB per stream", 2)]
@@ -16,8 +16,7 @@ def run(bench: Bench) -> None:
     case = f"{size:,} streams"
     if not bench.wants(case):
         return
-    # FastMCP has no setting that lifts its limit of 1,024 subscriptions.
-    for name in bench.contenders(OURS, TYPESCRIPT, PYTHON, also=[FASTMCP]):
+    for name in bench.contenders(OURS, TYPESCRIPT, also=[PYTHON]):
         with servers.serve_http(bench, name) as endpoint:
             try:
                 bench.record(case, name, measure(endpoint, size, seconds))

@@ -34,18 +34,18 @@ class Load:
     sizes: tuple[int, int] = (32, 32)  # of the text: the least and the most
     header: str = ""
     awaits: bool = False
-    turns: int = 1  # a longer turn, where a slow server needs most of one to answer everybody
+    turns: float = 0.5
     headline: bool = False
 
 
 LOADS = {
-    "32 connections": Load(headline=True),
-    "unique header": Load(header="traceparent: 00-@TRACE@-01\r\n", headline=True),
+    "32 connections": Load(turns=1, headline=True),
+    "unique header": Load(header="traceparent: 00-@TRACE@-01\r\n", turns=1, headline=True),
     "1 connection": Load(connections=1),
-    "512 connections": Load(connections=512, turns=2),
+    "512 connections": Load(connections=512, turns=1.5),  # a slow server is long in answering all
     "4 KiB": Load(sizes=(4 * KIB, 4 * KIB)),
     "256 KiB": Load(sizes=(256 * KIB, 256 * KIB)),
-    "4 MiB, 4 connections": Load(connections=4, sizes=(4 * MIB, 4 * MIB)),
+    "4 MiB, 4 connections": Load(connections=4, sizes=(4 * MIB, 4 * MIB), turns=1),
     "32 B to 4 KiB": Load(sizes=(32, 4 * KIB)),
     "connection per request": Load(header="Connection: close\r\n"),
     "tool that awaits": Load(awaits=True),
@@ -96,9 +96,10 @@ def _script_arguments(client: HttpClient, load: Load) -> list[str]:
 def _wrk(url: str, connections: int, seconds: float, arguments: list[str]) -> tuple[Figures, int]:
     limit = f"{PATIENCE + seconds:.0f}s"
     options = ["-t1", f"-c{connections}", f"-d{limit}", "--timeout", f"{PATIENCE}s"]
-    script = ["--script", install.HERE / "keepalive.lua"]
+    script = ["--script", str(install.HERE / "keepalive.lua")]
     with spawn([install.wrk(), *options, *script, url, "--", *arguments], cores=[LOAD_CORE]) as wrk:
         # wrk counts in whole seconds, so it is interrupted, counting from its first reply.
+        assert wrk.popen.stdout
         select.select([wrk.popen.stdout], [], [], PATIENCE)
         cpu_before = wrk.usage.cpu_seconds()
         time.sleep(seconds)

@@ -169,12 +169,14 @@ class Crowd:
                 last = time.perf_counter()
             elif (silence := time.perf_counter() - last) > PATIENCE:
                 raise Failed(f"no event and no reply in {PATIENCE} s")
-            elif silence > SILENCE and self._has_replied():
+            elif silence > SILENCE and self._server_is_done():
                 break
         messages.result_of(self._client.receive(), request["id"])
         return last - started
 
-    def _has_replied(self) -> bool:
+    def _server_is_done(self) -> bool:
+        if self.endpoint.usage and self.endpoint.usage.is_busy():
+            return False
         poll = select.poll()  # select() cannot take a descriptor above 1023
         poll.register(self._client.socket, select.POLLIN)
         return bool(poll.poll(0))

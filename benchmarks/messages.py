@@ -16,7 +16,7 @@ INITIALIZED = {"jsonrpc": "2.0", "method": "notifications/initialized"}
 INITIALIZE_PARAMS = {"protocolVersion": LEGACY, "capabilities": {}, "clientInfo": CLIENT}
 
 
-def request(era: str, id: int, method: str, params: Json, capabilities: Json = {}) -> Json:
+def request(era: str, id: int, method: str, params: Json, capabilities: Json) -> Json:
     if era == MODERN:
         meta = {
             "io.modelcontextprotocol/protocolVersion": era,

@@ -83,7 +83,7 @@ def round_trips(traffic: Traffic, seconds: float, client: PipeClient) -> Figures
             pending.add(number := next(_numbers))
             client.send_line(template % (number, number, encoded_filler))
         reply = client.receive()
-        if (number := reply.get("id")) not in pending:
+        if (number := reply.get("id", 0)) not in pending:
             raise Failed(f"a reply to no request: {str(reply)[:200]}")
         pending.remove(number)
         messages.check_text(messages.result_of(reply, number), f"{number}{filler}")

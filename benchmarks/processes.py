@@ -36,14 +36,16 @@ class Usage:
             raise Failed("the process has ended")
         return int(found[1]) / 1024
 
+    def is_busy(self) -> bool:
+        before = self.cpu_seconds()
+        time.sleep(0.02)
+        return self.cpu_seconds() - before > 0.004
+
     def settle(self) -> None:
         """Wait until leftover work is done, so that it is not charged to the next turn."""
         deadline = time.monotonic() + PATIENCE
-        while time.monotonic() < deadline:
-            before = self.cpu_seconds()
-            time.sleep(0.02)
-            if self.cpu_seconds() - before < 0.004:
-                return
+        while self.is_busy() and time.monotonic() < deadline:
+            pass
 
 
 @attrs.frozen

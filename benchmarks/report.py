@@ -21,7 +21,7 @@ def render(results: Results, targets: Sequence[Target]) -> str:
             cells = [_cell(results, figure, case, name) for name in names]
             ratio = results.ratio(figure, case)
             verdicts = [_verdict(results, case, t) for t in applicable(targets, figure, case)]
-            shown = "" if ratio is None else f"{ratio:.2f}×"
+            shown = "" if ratio is None else f"{ratio:.2f}x"
             rows.append([figure, case, *cells, shown, "; ".join(filter(None, verdicts))])
     table = _table(rows)
     notes = [LOAD_LIMITED] if "†" in table else []
@@ -55,8 +55,8 @@ def _verdict(results: Results, case: str, target: Target) -> str:
     ratio = results.ratio(target.figure, case, target.against)
     if ratio is None:
         return ""
-    opponent = f" {target.against} ({ratio:.2f}×)" if target.against else ""
-    return f"{target.ratio:g}×{opponent} {'holds' if ratio >= target.ratio else '**missed**'}"
+    opponent = f" {target.against} ({ratio:.2f}x)" if target.against else ""
+    return f"{target.ratio:g}x{opponent} {'holds' if ratio >= target.ratio else '**missed**'}"
 
 
 def _table(rows: list[list[str]]) -> str:

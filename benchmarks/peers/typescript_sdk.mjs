@@ -21,10 +21,10 @@ const tools = {
   },
   broadcast: {
     input: z.object({ count: z.number().int() }),
-    run({ count }) {
+    async run({ count }) {
       for (let i = 0; i < count; i++) modern.notify.toolsChanged();
       for (const { server } of sessions.values()) {
-        for (let i = 0; i < count; i++) server.sendToolListChanged();
+        for (let i = 0; i < count; i++) await server.sendToolListChanged();
       }
       return "sent";
     },
