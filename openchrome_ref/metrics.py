@@ -1,0 +1,70 @@
+"""Counters and gauges with bounded labels, in Prometheus' text format."""
+
+import os
+import resource
+import sys
+from collections.abc import Callable, Iterator
+
+import trio
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+MAX_SERIES = 256
+MAX_LABEL = 64
+
+
+class Counter:
+    """Past `MAX_SERIES`, the last label, which a client may choose, is counted as "other"."""
+
+    def __init__(self, help: str, *labels: str) -> None:
+        self.help, self.labels = help, labels
+        self.counts: dict[tuple[str, ...], int] = {}
+
+    def add(self, *values: str) -> None:
+        try:
+            self.counts[values] += 1
+        except KeyError:
+            last = "".join(c if c.isprintable() else "?" for c in values[-1][:MAX_LABEL])
+            if (values := (*values[:-1], last)) not in self.counts and len(
+                self.counts
+            ) >= MAX_SERIES:
+                values = (*values[:-1], "other")
+            self.counts[values] = self.counts.get(values, 0) + 1
+
+
+def _resident_bytes() -> int:
+    if sys.platform == "linux":
+        with open("/proc/self/statm") as statm:
+            return int(statm.read().split()[1]) * resource.getpagesize()
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+class Metrics:
+    def __init__(self) -> None:
+        started = trio.current_time()
+        self.requests = Counter("MCP requests.", "revision", "client")
+        self.tool_calls = Counter("Tool calls that ended.", "result", "tool")
+        self.http_refusals = Counter("HTTP requests that were refused.", "status")
+        self.gauges: dict[str, Callable[[], float]] = {
+            "uptime_seconds": lambda: round(trio.current_time() - started, 3),
+            "ram_bytes": _resident_bytes,
+            "open_fds": lambda: len(os.listdir("/dev/fd")),
+            "trio_tasks": lambda: trio.lowlevel.current_statistics().tasks_living,
+            "tab_count": lambda: 0,
+            "session_count": lambda: 0,
+        }
+
+    def render(self) -> bytes:
+        return "".join(f"{line}\n" for line in self._lines()).encode()
+
+    def _lines(self) -> Iterator[str]:
+        for name, read in self.gauges.items():
+            yield f"# TYPE openchrome_{name} gauge"
+            yield f"openchrome_{name} {read()}"
+        for name, counter in vars(self).items():
+            if isinstance(counter, Counter):
+                yield f"# HELP openchrome_{name}_total {counter.help}"
+                yield f"# TYPE openchrome_{name}_total counter"
+                for values, count in counter.counts.items():
+                    escaped = (v.replace("\\", r"\\").replace('"', r"\"") for v in values)
+                    labels = ",".join(map('{}="{}"'.format, counter.labels, escaped))
+                    yield f"openchrome_{name}_total{{{labels}}} {count}"
