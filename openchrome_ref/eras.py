@@ -1,0 +1,414 @@
+"""From a transport's bytes to a handler's `Call`, in whichever era the request speaks, and back.
+
+The era is chosen for each request. This is also the one place where errors become replies.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import trio
+
+from . import fanout, headers, jsonrpc, legacy, limits, shapes, strict
+from .call import Call, Channel, Handler, Running
+from .config import Settings
+from .jsonrpc import INVALID_PARAMS, Json, Request, RpcError
+from .logs import Trace, log
+from .metrics import Metrics
+from .revisions import (
+    ASSUMED,
+    CAPABILITIES_KEY,
+    CLIENT_KEY,
+    LATEST,
+    LOG_LEVEL_KEY,
+    REVISIONS,
+    SESSION_METHODS,
+    STATELESS_METHODS,
+    SUBSCRIPTION_KEY,
+    VERSION_KEY,
+    Revision,
+)
+
+MAX_BATCH = 100
+SESSIONLESS_TIME = 600  # Seconds for a legacy call that nothing else could cancel.
+# 2026-07-28, Streamable HTTP: the errors that have an HTTP status of their own.
+_STATELESS_STATUS = {
+    jsonrpc.METHOD_NOT_FOUND: 404,
+    jsonrpc.HEADER_MISMATCH: 400,
+    jsonrpc.MISSING_CAPABILITY: 400,
+    jsonrpc.UNSUPPORTED_VERSION: 400,
+}
+_LEGACY_NAMES = frozenset({None, *(name for name, r in REVISIONS.items() if r.legacy)})
+_NOTHING: Json = {}
+
+
+class Eras:
+    def __init__(
+        self, handler: Handler, settings: Settings, metrics: Metrics, trace: Trace | None
+    ) -> None:
+        self.handler = handler
+        self.sessions = legacy.Sessions(handler, settings)
+        self.calls = limits.Quota("calls in flight", settings.max_calls)
+        self.streams = limits.Quota("streams", settings.max_streams)
+        self.served = {n: r for n, r in reversed(REVISIONS.items()) if n in settings.protocols}
+        self.legacy = {name: revision for name, revision in self.served.items() if revision.legacy}
+        self.finished = 0  # Requests, ever; how `runner` sees that the server is idle.
+        self.draining = False
+        self.out_of_time: set[str] = set()  # Transports whose calls are being cut off.
+        self._stateless = len(self.served) > len(self.legacy)
+        self._assumed = self.served.get(ASSUMED.name) or list(self.served.values())[-1]
+        self._settings, self._metrics, self._trace = settings, metrics, trace
+        self._subscriptions: dict[trio.Event, str] = {}
+
+    async def receive(self, data: bytes, channel: Channel) -> None:
+        """Take one message, and reply on its channel."""
+        try:
+            value = jsonrpc.loads(data)
+            parts = self._batch(value, channel) if type(value) is list else None
+        except RpcError as error:
+            self._record("in", channel, None, data)
+            self.refuse(error, channel)
+            return
+        if parts is None:
+            await self._serve(value, channel)
+            return
+        async with trio.open_nursery() as nursery:
+            for message, part in zip(value, parts, strict=True):
+                await nursery.start(self._serve_part, message, part)
+        replies = b",".join(filter(None, (part.message for part in parts)))
+        channel.reply((replies and b"[%b]" % replies) or None, 200 if replies else 202)
+
+    async def _serve(self, value: Any, channel: Channel) -> None:
+        call, method = None, None
+        try:
+            try:
+                message = jsonrpc.parse(value)
+                if isinstance(message, Request):
+                    method = message.method
+                    call = self._admit(message, channel)
+                elif channel.session_id is not None:
+                    self.sessions.find(channel.session_id, channel.principal).answer(message)
+            finally:
+                if self._trace:
+                    self._record("in", channel, method, jsonrpc.dumps(value))
+            if call and self._settings.strict:
+                strict.check(call)
+            if not call or call.id is None:
+                if call:
+                    await self._take_notification(call)
+                channel.reply(None, 202)
+            elif method == "subscriptions/listen" and call.revision.stateless:
+                await self._cancellable(call, self._listen)
+            elif (result := await self._run(call)) is not None:
+                self._succeed(call, result)
+        except Exception as error:
+            if method == "initialize" and call and call.session:
+                call.session.end()
+            if not isinstance(error, RpcError):
+                log.exception("%s failed", method)
+                error = RpcError(jsonrpc.INTERNAL_ERROR, "Internal error: see the server's log")
+            if method and "id" not in value and channel.headers is None:
+                channel.reply(None, 202)  # Only HTTP has a way to refuse a notification.
+            else:
+                self.refuse(error, channel, jsonrpc.request_id(value), method)
+        except trio.Cancelled:
+            if channel.transport in self.out_of_time and call and call.id is not None:
+                cause = "SERVER_DRAINING: the server shut down before this call finished"
+                self.refuse(RpcError(jsonrpc.TIMED_OUT, cause), channel, call.id, method)
+            raise
+
+    # Choosing the era
+
+    def _admit(self, request: Request, channel: Channel) -> Call:
+        meta = jsonrpc.expect(request.params, "_meta", dict, _NOTHING)
+        named = channel.headers.get(headers.VERSION) if channel.headers else None
+        # This test comes first, so that a malformed stateless request gets the stateless error.
+        if self._stateless and (
+            VERSION_KEY in meta
+            or named not in _LEGACY_NAMES
+            or request.method in STATELESS_METHODS
+            or not self.legacy
+        ):
+            call = self._stateless_call(request, meta, named, channel)
+        else:
+            call = self._legacy_call(request, named, channel)
+        if self._trace:
+            call.trace = self._tracer(channel, request.method)
+        if request.id is not None:
+            name = call.client.get("name")
+            self._metrics.requests.add(call.revision.name, name if type(name) is str else "unknown")
+        return call
+
+    def _stateless_call(
+        self, request: Request, meta: Json, named: str | None, channel: Channel
+    ) -> Call:
+        """2026-07-28, Overview, `_meta`; and Streamable HTTP, Protocol Version Header."""
+        channel.revision = LATEST
+        version, capabilities = meta.get(VERSION_KEY), meta.get(CAPABILITIES_KEY)
+        client, level = meta.get(CLIENT_KEY), meta.get(LOG_LEVEL_KEY)
+        if request.id is None:  # A notification need not say any of this.
+            version, capabilities, named = LATEST.name, _NOTHING, LATEST.name
+        if type(version) is not str:
+            asked = request.params.get("protocolVersion", named)
+            if asked is not None and asked != LATEST.name:
+                raise self._unsupported(str(asked))
+            raise _lacks(VERSION_KEY, f"; this server speaks {', '.join(self.served)}")
+        if channel.headers is not None and named != version:
+            cause = (
+                "is missing" if named is None else f"says {named!r}, and the body {version[:40]!r}"
+            )
+            raise headers.mismatch(f"MCP-Protocol-Version {cause}")
+        if not (revision := self.served.get(version)) or revision.legacy:
+            raise self._unsupported(version)
+        if type(capabilities) is not dict:
+            raise _lacks(CAPABILITIES_KEY)
+        if request.method in SESSION_METHODS:
+            raise jsonrpc.not_found(request.method, f", which is not part of {revision.name}")
+        return Call(
+            request.id,
+            request.method,
+            request.params,
+            channel,
+            channel.principal,
+            revision,
+            capabilities,
+            client if type(client) is dict else _NOTHING,
+            None,
+            None if level is None else legacy.log_level(level),
+        )
+
+    def _unsupported(self, version: str) -> RpcError:
+        supported = list(self.served)
+        message = f"Unsupported protocol version; this server speaks {', '.join(supported)}"
+        if version in self.legacy:
+            message = f"Unsupported protocol version in _meta: {version} begins with initialize"
+        data = {"supported": supported, "requested": version[:200]}
+        return RpcError(jsonrpc.UNSUPPORTED_VERSION, message, data, status=400)
+
+    def _legacy_call(self, request: Request, named: str | None, channel: Channel) -> Call:
+        if request.method == "initialize" and request.id is not None:
+            if channel.headers and channel.session_id is not None:
+                self.sessions.find(channel.session_id, channel.principal)
+            asked = jsonrpc.expect(request.params, "protocolVersion", str, "")
+            channel.revision = self.legacy.get(asked) or next(iter(self.legacy.values()))
+            channel.session = self.sessions.open(request.params, channel.revision, channel)
+            channel.session.listener.trace = self._tracer(channel, None)
+            channel.opened(channel.session)
+        else:
+            self.join(channel, named)
+        if request.method in STATELESS_METHODS:
+            raise jsonrpc.not_found(request.method)
+        session = channel.session
+        return Call(
+            request.id,
+            request.method,
+            request.params,
+            channel,
+            channel.principal,
+            channel.revision or self._assumed,
+            session.capabilities if session else _NOTHING,
+            session.client if session else _NOTHING,
+            session,
+            session.log_level if session else None,
+        )
+
+    def join(self, channel: Channel, named: str | None) -> None:
+        """Give a legacy channel its revision, and its session if it names one."""
+        if named is not None and named not in self.legacy:
+            served = ", ".join(self.legacy)
+            raise jsonrpc.invalid(f"unsupported MCP-Protocol-Version {named!r}; use {served}")
+        if channel.session_id is None:
+            channel.revision = self.legacy[named] if named else self._assumed
+        else:
+            channel.session = self.sessions.find(channel.session_id, channel.principal)
+            channel.revision = channel.session.revision
+
+    def _revision(self, channel: Channel) -> Revision:
+        """The channel's revision, or the best guess for a message that did not get as far."""
+        session = self.sessions.table.get(channel.session_id or "")
+        named = (channel.headers or _NOTHING).get(headers.VERSION, "")
+        agreed = session.revision if session and session.principal == channel.principal else None
+        return channel.revision or agreed or self.served.get(named) or self._assumed
+
+    def _batch(self, messages: list[Any], channel: Channel) -> list["_Part"]:
+        revision = self._revision(channel)
+        if not revision.batches:
+            raise jsonrpc.invalid(f"MCP {revision.name} has no batches")
+        self.join(channel, (channel.headers or _NOTHING).get(headers.VERSION))
+        if not 0 < len(messages) <= MAX_BATCH:
+            raise jsonrpc.invalid(f"a batch holds from 1 to {MAX_BATCH} messages")
+        for message in messages:
+            match message:
+                case {"method": "initialize"}:
+                    raise jsonrpc.invalid("initialize cannot be part of a batch")
+                case {"params": {"_meta": dict(meta)}} if self._stateless and VERSION_KEY in meta:
+                    raise jsonrpc.invalid(f"MCP {LATEST.name} has no batches")
+        return [_Part(channel) for _ in messages]
+
+    async def _serve_part(
+        self, value: Any, part: "_Part", *, task_status: trio.TaskStatus[None]
+    ) -> None:
+        task_status.started()  # So that the messages of a batch begin in their order.
+        await self._serve(value, part)
+
+    # Running a call
+
+    def refuse_if_draining(self) -> None:
+        if self.draining:
+            cause = "SERVER_DRAINING: the server is shutting down, and did not run this call"
+            raise RpcError(jsonrpc.DRAINING, cause, {"retryAfter": 1}, status=503)
+
+    async def _run(self, call: Call) -> Json | None:
+        """The call's result, or None if it was cancelled."""
+        self.refuse_if_draining()
+        tenant, channel, session = call.principal.tenant, call.channel, call.session
+        self.calls.take(tenant)
+        try:
+            if self._settings.rate_limit and call.method == "tools/call":
+                # The shared token is many clients, so each of its sessions has its own rate.
+                self.sessions.rate.spend(
+                    session.id if session and call.principal.operator else tenant
+                )
+            if call.revision.legacy:
+                return await self._cancellable(call, self.sessions.handle)
+            if channel.headers is None:
+                return await self._cancellable(call, self.handler.handle)
+            marks = await self.handler.mirrors(call) if call.method == "tools/call" else ()
+            headers.check(channel.headers, call.method, call.params, marks)
+            return await self.handler.handle(call)  # Closing the connection cancels it.
+        finally:
+            self.calls.give(tenant)
+            self.finished += 1
+
+    async def _cancellable(self, call: Call, work: Callable[[Call], Any]) -> Json | None:
+        running: Running | None = call.session.running if call.session else call.channel.running
+        timed = running is None and call.revision.legacy
+        running = {} if running is None else running
+        with trio.move_on_after(SESSIONLESS_TIME) if timed else trio.CancelScope() as scope:
+            running[scope] = call.id
+            try:
+                result: Json | None = await work(call)
+                return result
+            finally:
+                del running[scope]
+        if timed:
+            cause = f"A call with no session may take {SESSIONLESS_TIME} s: send initialize first"
+            raise RpcError(jsonrpc.TIMED_OUT, cause)
+        if call.session and call.session.ended:
+            raise legacy.unknown_session()
+        call.channel.reply(None)
+        return None
+
+    async def _take_notification(self, call: Call) -> None:
+        if call.method == "notifications/cancelled":
+            for running in (call.channel.running, call.session and call.session.running):
+                for scope, id in (running or {}).items():
+                    if id == call.params.get("requestId"):
+                        scope.cancel()
+        elif call.method == "notifications/initialized":
+            if call.session:
+                call.session.initialized = True
+        else:
+            await self.handler.notify(call)
+
+    async def _listen(self, call: Call) -> None:
+        """2026-07-28, Subscriptions."""
+        self.refuse_if_draining()
+        tenant, channel = call.principal.tenant, call.channel
+        if channel.headers is not None:
+            headers.check(channel.headers, call.method, call.params, ())
+        wanted = fanout.read_filter(jsonrpc.expect(call.params, "notifications", dict))
+        listener = fanout.Listener(tenant, tag := jsonrpc.dumps(call.id))
+        if len(tag) > fanout.MAX_SUBJECT:  # It is repeated in every event.
+            raise jsonrpc.invalid(f"the id is longer than {fanout.MAX_SUBJECT} characters")
+        listener.trace = call.trace
+        self.streams.take(tenant)
+        self._subscriptions[ended := trio.Event()] = channel.transport
+        try:
+            granted = await self.handler.subscribe(call, listener, wanted)
+            meta = {"_meta": {SUBSCRIPTION_KEY: call.id}}
+            acknowledged = "notifications/subscriptions/acknowledged"
+            call.send(jsonrpc.request(None, acknowledged, {"notifications": granted} | meta))
+            listener.attach(channel.stream())
+            await ended.wait()
+            await self.handler.fanout.settle()
+            listener.finish()
+        finally:
+            listener.close()
+            del self._subscriptions[ended]
+            self.streams.give(tenant)
+        self._succeed(call, meta)
+        if channel.headers is None:  # On a pipe, this is what closes the stream.
+            call.send(jsonrpc.request(None, "notifications/cancelled", {"requestId": call.id}))
+
+    async def follow_lists(self, channel: Channel, listener: fanout.Listener) -> None:
+        """Subscribe a legacy stream that has no session to the changes of every list."""
+        named = (channel.headers or _NOTHING).get(headers.VERSION)
+        call = self._legacy_call(Request(None, "resources/subscribe", {}), named, channel)
+        listener.trace = self._tracer(channel, None)
+        await self.handler.subscribe(call, listener, legacy.LIST_CHANGES)
+
+    def end_subscriptions(self, transport: str) -> None:
+        for ended, its_transport in self._subscriptions.items():
+            if its_transport == transport:
+                ended.set()
+
+    # Replying
+
+    def _succeed(self, call: Call, result: Json) -> None:
+        if call.method == "server/discover":
+            capabilities = shapes.server_capabilities(result["capabilities"], call.revision)
+            result = result | {"supportedVersions": list(self.served), "capabilities": capabilities}
+        result = shapes.result(call.method, result, call.revision, self.handler.info)
+        message = jsonrpc.success(call.id, result)
+        if call.trace:
+            call.trace(message)
+        call.channel.reply(message)
+
+    def refuse(
+        self,
+        error: RpcError,
+        channel: Channel,
+        id: jsonrpc.Id | None = None,
+        method: str | None = None,
+    ) -> None:
+        revision, status = self._revision(channel), error.status
+        if revision.stateless and status == 200:
+            status = _STATELESS_STATUS.get(error.code, 200)
+        if status in (429, 503):
+            channel.retry_after(error.data["retryAfter"])
+        message = jsonrpc.failure(id, error, revision.omits_id)
+        self._record("out", channel, method, message)
+        channel.reply(message, 400 if id is None and status == 200 else status)
+
+    def _record(self, direction: str, channel: Channel, method: str | None, data: bytes) -> None:
+        if self._trace:
+            self._trace.record(direction, channel.transport, self._revision(channel), method, data)
+
+    def _tracer(self, channel: Channel, method: str | None) -> Callable[[bytes], None] | None:
+        """What records the messages that go out for this channel, if there is a trace."""
+        return functools.partial(self._record, "out", channel, method) if self._trace else None
+
+
+def _lacks(key: str, more: str = "") -> RpcError:
+    return RpcError(INVALID_PARAMS, f"Invalid params: _meta lacks {key}{more}", status=400)
+
+
+class _Part(Channel):
+    """The channel of one message in a batch. It keeps its reply for the batch's."""
+
+    def __init__(self, whole: Channel) -> None:
+        self.message: bytes | None = None
+        self.transport, self.principal, self.headers = (
+            whole.transport,
+            whole.principal,
+            whole.headers,
+        )
+        self.session_id, self.running = whole.session_id, whole.running
+        self.revision, self.can_stream, self._whole = whole.revision, whole.can_stream, whole
+
+    def stream(self) -> fanout.Sink:
+        return self._whole.stream()
+
+    def reply(self, message: bytes | None, status: int = 200) -> None:
+        self.message, self.can_stream = message, False

@@ -1,0 +1,270 @@
+"""Tools, resources and prompts, as their authors declare them. `server` serves them."""
+
+import base64
+import inspect
+import itertools
+import re
+import typing
+import urllib.parse
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, Literal, TypeVar
+
+import attrs
+
+from . import headers, schema
+from .call import Call, Session
+from .fanout import LIST_CHANGES, SUBJECTS, Event
+from .jsonrpc import Json, dumps, present
+from .shapes import text as text
+
+Function = Callable[..., Awaitable[Any]]
+F = TypeVar("F", bound=Function)
+Kind = Literal["tools", "prompts", "resources", "resourceTemplates"]
+# An argument's values, or `async def complete(call, value)` that gives them.
+Completions = Mapping[str, Sequence[str] | Callable[[Call, str], Awaitable[Sequence[str]]]]
+
+_order = itertools.count(1)
+
+
+def _base64(data: bytes | str) -> str:
+    return data if isinstance(data, str) else base64.b64encode(data).decode()
+
+
+def image(data: bytes | str, mime_type: str) -> Json:
+    """An image content block, from bytes or from Base64 text."""
+    return {"type": "image", "data": _base64(data), "mimeType": mime_type}
+
+
+def audio(data: bytes | str, mime_type: str) -> Json:
+    """An audio content block, from bytes or from Base64 text."""
+    return {"type": "audio", "data": _base64(data), "mimeType": mime_type}
+
+
+@attrs.frozen
+class _NoArguments:
+    pass
+
+
+@attrs.frozen(kw_only=True)
+class Item:
+    """A declared function. `listing` is what its list method shows."""
+
+    listing: Json
+    function: Function
+    order: int = attrs.Factory(_order.__next__)
+    scope: str = "read"
+    tier: int = 1
+    arguments: Any = None  # The type of its second parameter, if it has one.
+    mirrors: headers.Mirrors = ()
+    completions: Completions = attrs.Factory(dict)
+    pattern: re.Pattern[str] | None = None
+    cache: Json = attrs.Factory(dict)
+
+    def read_arguments(self, given: Json) -> tuple[Any, ...]:
+        """What follows `call` in a call of the function. ValueError says what is wrong."""
+        value = schema.structure(given, self.arguments or _NoArguments)
+        return (value,) if self.arguments else ()
+
+    def match(self, uri: str) -> dict[str, str] | None:
+        if not (found := self.pattern and self.pattern.fullmatch(uri)):
+            return None
+        return {name: urllib.parse.unquote(value) for name, value in found.groupdict().items()}
+
+    def tool_result(self, value: Any) -> Json:
+        if type(value) is str and "outputSchema" not in self.listing:
+            return {"content": [{"type": "text", "text": value}]}
+        if attrs.has(type(value)):
+            value = schema.unstructure(value)
+        elif "outputSchema" not in self.listing:
+            if value is None or _is_list_of("type", value):
+                return {"content": value or []}
+            if isinstance(value, dict) and _is_list_of("type", value.get("content")):
+                return value
+        return {"content": [text(dumps(value).decode())], "structuredContent": value}
+
+    def prompt_result(self, value: Any) -> Json:
+        parts = [text(value)] if isinstance(value, str) else value
+        messages = [p if "role" in p else {"role": "user", "content": p} for p in parts]
+        return present(description=self.listing.get("description"), messages=messages)
+
+    def resource_result(self, uri: str, value: Any) -> Json:
+        if isinstance(value, str | bytes):
+            body = {"text": value} if isinstance(value, str) else {"blob": _base64(value)}
+            value = [present(uri=uri, mimeType=self.listing.get("mimeType")) | body]
+        return {"contents": value}
+
+
+def _is_list_of(field: str, value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(v, dict) and field in v for v in value)
+
+
+def _signature(function: Function) -> tuple[Any, Any]:
+    """The types of a function's arguments and of its result."""
+    parameters = list(inspect.signature(function).parameters)
+    hints = typing.get_type_hints(function)
+    arguments = hints.get(parameters[1]) if len(parameters) == 2 else None
+    if len(parameters) != 1 and not (attrs.has(arguments or object) or arguments in (Json, dict)):
+        raise TypeError(f"{function.__name__} must take (call) or (call, args: an attrs class)")
+    return arguments, hints.get("return")
+
+
+def _listing(function: Function, name: str | None, fields: Json) -> Json:
+    if not inspect.iscoroutinefunction(function):
+        raise TypeError(f"{function.__name__} must be an async function")
+    description = inspect.getdoc(function)
+    return present(**{"name": name or function.__name__, "description": description, **fields})
+
+
+def _template(uri: str) -> re.Pattern[str]:
+    """RFC 6570's `{name}`, which stays within a segment, and `{+name}`, which does not."""
+    pattern = ""
+    for literal, plus, name in re.findall(r"([^{]*)(?:\{(\+?)([^}]*)\})?", uri):
+        if name and not name.isidentifier():
+            raise ValueError(f"{uri}: a template takes only {{name}} and {{+name}}")
+        pattern += re.escape(literal) + (name and f"(?P<{name}>{'.' if plus else '[^/?#]'}+)")
+    return re.compile(pattern)
+
+
+class Toolset:
+    """Declare with the decorators, before serving or while serving: changes are announced.
+
+    Keywords that a decorator does not know (`title`, `icons`, `_meta`) go into the listing.
+    """
+
+    def __init__(self, instructions: str | None = None) -> None:
+        self.instructions = instructions
+        self.items: dict[Kind, dict[str, Item]] = {kind: {} for kind in typing.get_args(Kind)}
+        self.services: list[Callable[[], Awaitable[None]]] = []
+        self.session_hooks: list[Callable[[Session], None]] = []
+        self.watchers: list[Callable[[Event], None]] = []
+        self.gauges: dict[str, Callable[[], float]] = {}
+        self.busy: Callable[[], bool] = lambda: False
+
+    def tool(
+        self,
+        name: str | None = None,
+        *,
+        read_only: bool = False,
+        scope: str | None = None,
+        tier: int = 1,
+        input_schema: Json | None = None,
+        output_schema: Json | None = None,
+        annotations: Json | None = None,
+        **fields: Any,
+    ) -> Callable[[F], F]:
+        """Declare `async def tool(call, args: AnAttrsClass)`. Its docstring describes it.
+
+        It returns text, a list of content blocks, a whole result, or any other value as structured
+        output; an attrs class as its return type gives the output schema.
+        """
+        if callable(name):
+            raise TypeError("write @tools.tool(), with the parentheses")
+
+        def declare(function: F) -> F:
+            arguments, returns = _signature(function)
+            inputs = input_schema or schema.describe(arguments or _NoArguments)
+            outputs = schema.describe(returns) if attrs.has(returns or object) else None
+            listing = _listing(function, name, fields) | present(
+                inputSchema=inputs,
+                outputSchema=output_schema or outputs,
+                annotations={"readOnlyHint": read_only} | (annotations or {}),
+            )
+            if not re.fullmatch(r"[A-Za-z0-9_.-]{1,128}", listing["name"]):
+                raise ValueError(f"{listing['name']!r}: use letters, digits, '_', '-' and '.'")
+            item = Item(
+                listing=listing,
+                function=function,
+                scope=scope or ("read" if read_only else "write"),
+                tier=tier,
+                arguments=arguments,
+                mirrors=headers.mirrors(inputs),
+            )
+            self._add("tools", listing["name"], item)
+            return function
+
+        return declare
+
+    def prompt(
+        self, name: str | None = None, *, complete: Completions | None = None, **fields: Any
+    ) -> Callable[[F], F]:
+        """Declare `async def prompt(call, args)`. It returns text, content blocks or messages."""
+
+        def declare(function: F) -> F:
+            arguments, _ = _signature(function)
+            form = schema.describe(arguments or _NoArguments)
+            listing = _listing(function, name, fields)
+            listing["arguments"] = [
+                present(name=key, description=field.get("description"), title=field.get("title"))
+                | {"required": key in form.get("required", ())}
+                for key, field in form.get("properties", {}).items()
+            ]
+            item = Item(
+                listing=listing, function=function, arguments=arguments, completions=complete or {}
+            )
+            self._add("prompts", listing["name"], item)
+            return function
+
+        return declare
+
+    def resource(
+        self,
+        uri: str,
+        name: str | None = None,
+        *,
+        mime_type: str | None = None,
+        ttl_ms: int = 0,
+        public: bool = False,
+        complete: Completions | None = None,
+        **fields: Any,
+    ) -> Callable[[F], F]:
+        """Declare `async def resource(call)`, which returns text, bytes or a list of contents.
+
+        A template's variables come as keywords, and None says that there is no such resource.
+        `public` lets caches share the contents between callers.
+        """
+
+        def declare(function: F) -> F:
+            pattern = _template(uri) if "{" in uri else None
+            where = {"uriTemplate" if pattern else "uri": uri, "mimeType": mime_type}
+            item = Item(
+                listing=_listing(function, name, where | fields),
+                function=function,
+                pattern=pattern,
+                completions=complete or {},
+                cache={"ttlMs": ttl_ms, "cacheScope": "public" if public else "private"},
+            )
+            self._add("resourceTemplates" if pattern else "resources", uri, item)
+            return function
+
+        return declare
+
+    def _add(self, kind: Kind, key: str, item: Item) -> None:
+        self.items[kind].pop(key, None)
+        self.items[kind][key] = item
+        self.changed(kind)
+
+    def remove(self, key: str, kind: Kind = "tools") -> None:
+        """Withdraw a tool or a prompt by its name, or a resource or a template by its URI."""
+        del self.items[kind][key]
+        self.changed(kind)
+
+    def changed(self, kind: Kind = "tools") -> None:
+        """Announce that a list changed."""
+        self._announce(LIST_CHANGES[f"{kind.replace('Templates', 's')}ListChanged"])
+
+    def updated(self, uri: str, *, tenant: str | None = None) -> None:
+        """Announce that a resource changed, to one tenant's subscribers or to all."""
+        self._announce(SUBJECTS["resourceSubscriptions"], {"uri": uri}, uri, tenant)
+
+    def _announce(self, *event: Any) -> None:
+        for watcher in self.watchers:
+            watcher(Event.of(*event))
+
+    def background(self, function: F) -> F:
+        """Run `async def service()` for as long as the server does."""
+        self.services.append(function)
+        return function
+
+    def on_session_end(self, hook: Callable[[Session], None]) -> Callable[[Session], None]:
+        self.session_hooks.append(hook)
+        return hook
