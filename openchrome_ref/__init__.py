@@ -1,0 +1,46 @@
+"""A reference MCP server. These names are the public API, with `openchrome_ref.testing`."""
+
+from typing import TYPE_CHECKING, Any
+
+from .call import Call, Principal, ToolError
+from .cli import run
+from .config import Settings, UsageError
+from .jsonrpc import RpcError
+from .lifecycle import VERSION as __version__
+from .questions import elicit, roots, sample
+from .runner import serve
+from .schema import param
+from .toolset import Toolset, audio, image, text
+
+if TYPE_CHECKING:
+    from .guest import in_asyncio, serve_asyncio
+
+__all__ = [
+    "Call",
+    "Principal",
+    "RpcError",
+    "Settings",
+    "ToolError",
+    "Toolset",
+    "UsageError",
+    "__version__",
+    "audio",
+    "elicit",
+    "image",
+    "in_asyncio",
+    "param",
+    "roots",
+    "run",
+    "sample",
+    "serve",
+    "serve_asyncio",
+    "text",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("in_asyncio", "serve_asyncio"):  # Importing asyncio would slow every start.
+        from . import guest
+
+        return getattr(guest, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

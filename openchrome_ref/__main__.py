@@ -1,0 +1,5 @@
+"""`python -m openchrome_ref`."""
+
+from .cli import main
+
+main()

@@ -1,0 +1,233 @@
+"""The nursery tree: the handler and the transports as siblings, and the ways in which they stop."""
+
+import contextlib
+import functools
+import importlib
+import os
+import resource
+import signal
+import sys
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING
+
+import attrs
+import trio
+
+from . import lifecycle, logs, stdio
+from .call import Handler
+from .config import Settings, UsageError
+from .eras import Eras
+from .logs import Trace, log
+from .metrics import Metrics
+from .server import Server
+from .toolset import Toolset
+
+if TYPE_CHECKING:
+    from .daemon import Daemon
+
+MakeHandler = Callable[[Settings, Metrics, Trace | None], Handler]
+_ORPHAN_TIME = 1  # Seconds that calls get when nobody is left to read their replies.
+
+
+def load_toolset(name: str, settings: Settings) -> Toolset:
+    """A toolset by its name on the command line. Each is imported only if it is named."""
+    if name.lower() == "browser":
+        from . import browser
+
+        fields = attrs.fields_dict(browser.Options)
+        return browser.toolset(browser.Options(**{key: getattr(settings, key) for key in fields}))
+    path = f"{__package__}.fixtures:tools" if name.lower() == "fixtures" else name
+    module, _, attribute = path.partition(":")
+    if not (module and attribute):
+        raise UsageError(f"unknown toolset {name!r}; use browser, fixtures or package.module:name")
+    if "" not in sys.path:
+        sys.path.append("")  # So that `openchrome` finds what `python -m` would.
+    try:
+        toolset = getattr(importlib.import_module(module), attribute)
+    except Exception as error:
+        raise UsageError(f"cannot load the toolset {name}: {logs.describe(error)}") from None
+    if not isinstance(toolset, Toolset):
+        raise UsageError(f"{name} is not a Toolset")
+    return toolset
+
+
+def server_of(toolsets: Sequence[Toolset]) -> MakeHandler:
+    """What makes a server of these toolsets and those in the settings; with none, the browser's."""
+
+    def make(settings: Settings, metrics: Metrics, trace: Trace | None) -> Handler:
+        names = dict.fromkeys(settings.toolsets or (() if toolsets else ("browser",)))
+        return Server([*toolsets, *(load_toolset(n, settings) for n in names)], settings, metrics)
+
+    return make
+
+
+async def serve(
+    *toolsets: Toolset,
+    settings: Settings | None = None,
+    task_status: trio.TaskStatus[str | None] = trio.TASK_STATUS_IGNORED,
+) -> None:
+    """Serve, under trio, until cancelled or until stdin ends. Its start gives the URL, if any.
+
+    Cancelling it shuts down as SIGTERM does: calls in flight get the drain time.
+    """
+    settings = settings or Settings()
+    with stdio.borrow() if settings.uses("stdio") else contextlib.nullcontext() as fds:
+        await host(server_of(toolsets), settings, fds, task_status=task_status)
+
+
+async def host(
+    make: MakeHandler,
+    settings: Settings,
+    fds: tuple[int, int] | None,
+    *,
+    task_status: trio.TaskStatus[str | None] = trio.TASK_STATUS_IGNORED,
+) -> None:
+    """Serve any handler. A lone error arrives as itself, not in a group."""
+    logs.hide(settings.auth_token, settings.state_secret)
+    trace = Trace(settings.trace) if settings.trace else None
+    try:
+        tree = _Tree(make, _within_descriptors(settings), fds, trace)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(tree.run, task_status.started)
+            try:
+                await tree.stop.wait()
+            finally:
+                tree.stop.set()
+    except* Exception as group:
+        error: Exception = group
+        while isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:
+            error = error.exceptions[0]
+        failure = error
+    else:
+        return
+    finally:
+        if trace:
+            trace.close()
+    raise failure
+
+
+def _within_descriptors(settings: Settings) -> Settings:
+    """One tenant's streams must leave descriptors for the others."""
+    descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return attrs.evolve(settings, max_streams=min(settings.max_streams, descriptors * 7 // 8))
+
+
+class _Tree:
+    def __init__(
+        self,
+        make: MakeHandler,
+        settings: Settings,
+        fds: tuple[int, int] | None,
+        trace: Trace | None,
+    ) -> None:
+        self.stop = trio.Event()
+        self._settings, self._fds, self._parent = settings, fds, os.getppid()
+        self._drain_timeout = settings.drain_timeout
+        self._metrics = metrics = Metrics()
+        self._eras = eras = Eras(make(settings, metrics, trace), settings, metrics, trace)
+        self._daemon: Daemon | None = None
+        self._pipe: stdio.Pipe | None = None
+        metrics.gauges["mcp_sessions"] = lambda: len(eras.sessions.table)
+        metrics.gauges["streams"] = eras.streams.total
+
+    async def run(self, started: Callable[[str | None], None]) -> None:
+        settings, eras, url = self._settings, self._eras, None
+        for warning in lifecycle.warnings(settings.transport):
+            log.warning("%s", warning)
+        # The shield lets a cancelled server drain. The drain time bounds it.
+        with trio.CancelScope(shield=True):
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(eras.handler.fanout.run)
+                nursery.start_soon(eras.sessions.expire)
+                await nursery.start(eras.handler.run)
+                if settings.uses("http"):
+                    from .daemon import Daemon
+
+                    self._daemon = Daemon(eras, settings, self._metrics)
+                    url = await nursery.start(self._daemon.run)
+                    log.info("listening on %s", url)
+                if self._fds and settings.uses("stdio"):
+                    await nursery.start(self._serve_stdio, self._fds)
+                    if settings.parent_watch and (not url or stdio.is_pipe(self._fds[0])):
+                        nursery.start_soon(self._watch_parent)
+                if settings.idle_timeout:
+                    nursery.start_soon(self._watch_idleness)
+                started(url)
+                await self.stop.wait()
+                await self._drain()
+                nursery.cancel_scope.cancel()
+
+    async def _serve_stdio(
+        self, fds: tuple[int, int], *, task_status: trio.TaskStatus[None]
+    ) -> None:
+        self._pipe = stdio.Pipe(self._eras, fds, self._drain_timeout)
+        await self._pipe.run(task_status=task_status)
+        if not self._daemon:
+            self.stop.set()
+
+    async def _watch_parent(self) -> None:
+        while os.getppid() == self._parent:
+            await trio.sleep(min(max(self._settings.parent_interval, 0.5), 60))
+        log.info("the parent process is gone: shutting down")
+        if not self._daemon:
+            self._drain_timeout = min(self._drain_timeout, _ORPHAN_TIME)
+        self.stop.set()
+
+    async def _watch_idleness(self) -> None:
+        eras, timeout = self._eras, self._settings.idle_timeout
+        seen, since = eras.finished, trio.current_time()
+        while trio.current_time() - since < timeout:
+            await trio.sleep(min(timeout / 10, 1))
+            if eras.finished != seen or eras.calls.total() or eras.handler.busy():
+                seen, since = eras.finished, trio.current_time()
+        log.info("idle for %g s: shutting down", timeout)
+        self.stop.set()
+
+    async def _drain(self) -> None:
+        eras, daemon, pipe = self._eras, self._daemon, self._pipe
+        eras.draining = True
+        eras.end_subscriptions("stdio")
+        if daemon:
+            daemon.drain()
+        with trio.move_on_after(self._drain_timeout):
+            while (
+                eras.calls.total()
+                or eras.streams.total()
+                or (daemon and daemon.http.connections)
+                or (pipe and pipe.outlet.queued)
+            ):
+                await trio.sleep(0.01)
+        if unfinished := eras.calls.total():
+            log.warning("cutting off %d calls that did not finish in time", unfinished)
+        eras.out_of_time |= {"stdio", "http"}
+
+
+def run_process(work: Callable[[], Awaitable[None]]) -> None:
+    """Run as the process's whole job: the first SIGTERM or SIGINT cancels, the second exits."""
+
+    async def main() -> None:
+        with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+            async with trio.open_nursery() as nursery:
+                scope = trio.CancelScope()
+
+                async def watch() -> None:
+                    async for number in signals:
+                        if scope.cancel_called:
+                            os._exit(128 + number)
+                        log.info("%s: shutting down", signal.Signals(number).name)
+                        scope.cancel()
+
+                nursery.start_soon(watch)
+                with scope:
+                    await work()
+                nursery.cancel_scope.cancel()
+
+    trio.run(main)
+
+
+def run_handler(make: MakeHandler, settings: Settings) -> None:
+    """Serve as the command line does, owning the process's signals and standard streams."""
+    with contextlib.suppress(OSError, ValueError):
+        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard % (1 << 63), 1 << 20), hard))
+    run_process(functools.partial(host, make, settings, stdio.claim()))
