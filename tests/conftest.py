@@ -1,0 +1,92 @@
+"""Real servers for the tests, and the check of every message that they send."""
+
+import os
+
+import pytest
+import schemas
+import wire
+from programs import TESTS
+
+TOKEN = "a-token-for-the-tests"
+pytest_plugins = ["pytester"]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _trace(tmp_path_factory):
+    """With MCP_SCHEMAS set, every server that a test starts appends to this trace."""
+    path = tmp_path_factory.mktemp("trace") / "trace.jsonl"
+    if schemas.FOLDER:
+        os.environ["OPENCHROME_TRACE"] = str(path)
+    with path.open("a+b") as file:
+        yield file
+
+
+@pytest.fixture(autouse=True)
+def _sent_messages_fit_their_schemas(_trace):
+    yield
+    *lines, unfinished = _trace.read().split(b"\n")
+    _trace.seek(-len(unfinished), os.SEEK_CUR)
+    schemas.check_trace(lines)
+
+
+class Servers:
+    """Starts servers, and stops them all. Keywords in capitals are environment variables."""
+
+    def __init__(self):
+        self.processes = []
+
+    def spawn(self, *words, command=wire.COMMAND, **keywords):
+        variables = {k: v for k, v in keywords.items() if k.isupper()}
+        options = {k: v for k, v in keywords.items() if not k.isupper()}
+        env = wire.environment(**{"PYTHONPATH": str(TESTS)} | variables)
+        self.processes.append(wire.Process([*command, *words], env, **options))
+        return self.processes[-1]
+
+    def stdio(self, *flags, revision=wire.MODERN, capabilities=None, answer=None, **keywords):
+        """A client of a new stdio server of the fixtures, past its handshake."""
+        process = self.spawn("--toolset", "fixtures", *flags, **keywords)
+        return wire.Stdio(process, revision, capabilities, answer).handshake()
+
+    def daemon(self, *flags, **keywords):
+        """A new daemon of the fixtures. `.client(revision)` gives a client, past its handshake."""
+        keywords = {"OPENCHROME_AUTH_TOKEN": TOKEN} | keywords
+        process = self.spawn("--toolset", "fixtures", "--http", "0", *flags, **keywords)
+        url, own = process.url, keywords["OPENCHROME_AUTH_TOKEN"]
+
+        def client(revision=wire.MODERN, capabilities=None, answer=None, token=own):
+            return wire.Http(url, token, revision, capabilities, answer).handshake()
+
+        process.client = client
+        process.stranger = lambda revision=wire.LEGACY, token=own: wire.Http(url, token, revision)
+        return process
+
+    def stop(self):
+        for process in reversed(self.processes):
+            process.stop()
+        for process in self.processes:
+            assert not [line for line in process.log if "Traceback" in line], process.log
+
+
+@pytest.fixture
+def servers():
+    started = Servers()
+    yield started
+    started.stop()
+
+
+@pytest.fixture(scope="session")
+def daemon(_trace):
+    """One daemon, for the tests that need no flag and leave nothing behind."""
+    started = Servers()
+    yield started.daemon("--toolset", "extras:tools")
+    started.stop()
+
+
+@pytest.fixture(params=["stdio", "http"])
+def connect(request, servers, daemon):
+    """`connect(revision, capabilities, answer)` gives a client, once for each transport."""
+    if request.param == "http":
+        return daemon.client
+    return lambda revision=wire.MODERN, capabilities=None, answer=None: servers.stdio(
+        "--toolset", "extras:tools", revision=revision, capabilities=capabilities, answer=answer
+    )

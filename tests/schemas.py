@@ -1,0 +1,67 @@
+"""Checks the messages in a trace against the specification's JSON Schemas in $MCP_SCHEMAS."""
+
+import functools
+import json
+import os
+from pathlib import Path
+
+import jsonschema
+
+FOLDER = os.environ.get("MCP_SCHEMAS")
+RESULTS = {
+    "initialize": "InitializeResult",
+    "server/discover": "DiscoverResult",
+    "subscriptions/listen": "SubscriptionsListenResult",
+    "tools/list": "ListToolsResult",
+    "tools/call": "CallToolResult",
+    "prompts/list": "ListPromptsResult",
+    "prompts/get": "GetPromptResult",
+    "resources/list": "ListResourcesResult",
+    "resources/templates/list": "ListResourceTemplatesResult",
+    "resources/read": "ReadResourceResult",
+    "completion/complete": "CompleteResult",
+}
+
+
+@functools.cache
+def _schema(revision):
+    schema = json.loads(Path(FOLDER, f"{revision}.json").read_text())
+    key = "$defs" if "$defs" in schema else "definitions"
+    by_method = {
+        definition["properties"]["method"].get("const"): name
+        for name, definition in schema[key].items()
+        if "method" in definition.get("properties", {})
+    }
+    return schema, key, by_method
+
+
+@functools.cache
+def _validator(revision, name):
+    schema, key, _ = _schema(revision)
+    return jsonschema.validators.validator_for(schema)(schema | {"$ref": f"#/{key}/{name}"})
+
+
+def check(revision, method, message):
+    """`method` is that of the request that a response answers."""
+    if message.get("id", 0) is None and revision < "2025-11-25":
+        message = message | {"id": 0}  # JSON-RPC requires this null; the older schemas forgot it.
+    _validator(revision, "JSONRPCMessage").validate(message)
+    if name := _schema(revision)[2].get(message.get("method")):
+        _validator(revision, name).validate(message)
+    if "result" in message:
+        kinds = {"input_required": "InputRequiredResult", "task": "Result"}
+        name = kinds.get(message["result"].get("resultType"), RESULTS.get(method, "Result"))
+        _validator(revision, name).validate(message["result"])
+
+
+def check_trace(lines):
+    """Check every distinct message that was sent. Returns how many there were."""
+    sent = {}
+    for entry in map(json.loads, lines):
+        if entry["direction"] == "out":
+            sent[entry["revision"], entry["method"], json.dumps(entry["message"])] = entry[
+                "message"
+            ]
+    for (revision, method, _), message in sent.items():
+        check(revision, method, message)
+    return len(sent)
