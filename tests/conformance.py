@@ -1,0 +1,29 @@
+"""Runs the official conformance suite. Its exit code ignores too much, so we read every check."""
+
+import json
+import re
+import subprocess
+
+from programs import node_program
+
+
+def run_suite(url, revision, folder):
+    """Each server scenario of the revision, with its checks."""
+    words = ["server", "--url", url, "--requirements", revision, "-o", str(folder)]
+    subprocess.run([*node_program("conformance"), *words], capture_output=True, timeout=600)
+    return {
+        re.fullmatch(r"server-(.*)-\d{4}-\d\d-\d\dT.*", path.parent.name)[1]: json.loads(
+            path.read_text()
+        )
+        for path in folder.glob("*/checks.json")
+    }
+
+
+def faults(scenarios):
+    """Every check that is neither a success nor a remark."""
+    return {
+        (scenario, check["id"]): (check["status"], check.get("errorMessage"))
+        for scenario, checks in scenarios.items()
+        for check in checks
+        if check["status"] not in ("SUCCESS", "INFO")
+    }
