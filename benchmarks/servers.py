@@ -50,6 +50,10 @@ def command(name: str) -> Command:
     return [install.python_peers(), install.HERE / "peers" / script]
 
 
+def embedded(loop: str, toolset: str) -> list[str]:
+    return [sys.executable, "-m", "benchmarks.embedded", loop, toolset]
+
+
 def bearer(credential: str) -> dict[str, str]:
     return {"Authorization": f"Bearer {credential}"}
 
