@@ -51,6 +51,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--url must start with http://")
     if any(":" not in header for header in args.header):
         parser.error("--header takes 'Name: value'")
+    if args.saved and (absent := [s for s in args.suites if not (args.out / f"{s}.json").exists()]):
+        parser.error(f"{args.out} has no results of {', '.join(absent)}")
     if args.docs and (args.quick or args.smoke or args.server or args.case or args.url):
         parser.error("--docs takes whole suites: no --quick, --smoke, --server, --case or --url")
     return args

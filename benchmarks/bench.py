@@ -23,6 +23,9 @@ class Failed(Exception):
     """A contender refused the work, answered wrongly or did not answer."""
 
 
+FAILURES = (Failed, OSError, ValueError)  # also a broken connection, and what cannot be parsed
+
+
 @attrs.frozen
 class Foreign:
     """Someone's running server, measured in place of ours."""
@@ -68,7 +71,7 @@ class Bench:
                 started = time.monotonic()
                 try:
                     self.record(case, name, measure(contenders[name]))
-                except (Failed, OSError) as error:
+                except FAILURES as error:
                     self.fail(case, name, error)
                     order.remove(name)
                     continue

@@ -72,11 +72,14 @@ class PipeClient(Client):
 
     def receive(self) -> Json:
         while True:
-            while not self._lines:
-                self._wait()
-            message: Json = json.loads(self._lines.popleft().decode())
+            message: Json = json.loads(self.receive_line())
             if "method" not in message:
                 return message
+
+    def receive_line(self) -> bytes:
+        while not self._lines:
+            self._wait()
+        return self._lines.popleft()
 
     def _wait(self) -> None:
         writing = [self._stdin] if self._unsent else []
@@ -131,6 +134,12 @@ class HttpClient(Client):
             connection.setsockopt(*option)
         connection.connect((self.address.hostname, self.address.port or 80))
         return connection
+
+    def reconnect(self) -> None:
+        """After a pause, in which the server may have closed an idle connection."""
+        self.close()
+        self.socket = self.connect()
+        self._reader = self.socket.makefile("rb")
 
     def head(self, verb: str, message: Json | None = None, path: str = "") -> bytes:
         """The request line and headers, short of `Content-Length` and the blank line."""

@@ -8,7 +8,7 @@ import time
 import attrs
 
 from . import listeners, servers
-from .bench import Bench, Failed
+from .bench import FAILURES, Bench, Failed
 from .listeners import Crowd
 from .messages import ERAS
 from .results import LOAD_CPU, OURS, YOURS, Figures, Target
@@ -44,7 +44,7 @@ AUDIENCES = {
 def run(bench: Bench) -> None:
     for era in ERAS:
         for label, audience in AUDIENCES.items():
-            if bench.smoke and audience.size > 1000:
+            if bench.smoke and not (audience.size == 1 or audience.stalled):
                 continue
             if audience.everyone and not bench.quick:
                 names = bench.contenders(OURS, *servers.PEERS)
@@ -68,7 +68,7 @@ def _compare(bench: Bench, names: list[str], era: str, label: str, audience: Aud
                 crowd = stack.enter_context(listeners.crowd(endpoint, era))
                 memory = _gather(crowd, audience)
                 measure(1, bench.seconds * (2 if name == TYPESCRIPT else 0.1), crowd)  # warm-up
-            except (Failed, OSError) as error:
+            except FAILURES as error:
                 for case in cases:
                     bench.fail(case, name, error)
                 continue
@@ -95,6 +95,7 @@ def _gather(crowd: Crowd, audience: Audience) -> Figures:
 
 def measure(count: int, seconds: float, crowd: Crowd) -> Figures:
     """Broadcast, wait for the last listener, check off the clock; and again until time is up."""
+    crowd.client.reconnect()
     before = delivered = crowd.check()
     cpu_before = crowd.endpoint.cpu_seconds()
     times: list[float] = []

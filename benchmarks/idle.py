@@ -1,7 +1,7 @@
 """What 10,000 open streams cost while they get nothing but SSE keepalives."""
 
 from . import listeners, servers
-from .bench import Bench, Failed
+from .bench import FAILURES, Bench, Failed
 from .messages import MODERN
 from .results import OURS, Figures, Target
 from .servers import PYTHON, TYPESCRIPT, Endpoint
@@ -20,7 +20,7 @@ def run(bench: Bench) -> None:
         with servers.serve_http(bench, name) as endpoint:
             try:
                 bench.record(case, name, measure(endpoint, size, seconds))
-            except (Failed, OSError) as error:
+            except FAILURES as error:
                 bench.fail(case, name, error)
 
 

@@ -9,7 +9,7 @@ import time
 import attrs
 
 from . import install, messages, servers
-from .bench import Bench, Failed
+from .bench import FAILURES, Bench, Failed
 from .clients import HttpClient
 from .messages import ERAS, KIB, MIB
 from .processes import LOAD_CORE, PATIENCE, spawn
@@ -42,7 +42,7 @@ LOADS = {
     "32 connections": Load(turns=1, headline=True),
     "unique header": Load(header="traceparent: 00-@TRACE@-01\r\n", turns=1, headline=True),
     "1 connection": Load(connections=1),
-    "512 connections": Load(connections=512, turns=1.5),  # a slow server is long in answering all
+    "512 connections": Load(connections=512, turns=2),  # a slow server is long in answering all
     "4 KiB": Load(sizes=(4 * KIB, 4 * KIB)),
     "256 KiB": Load(sizes=(256 * KIB, 256 * KIB)),
     "4 MiB, 4 connections": Load(connections=4, sizes=(4 * MIB, 4 * MIB), turns=1),
@@ -64,7 +64,7 @@ def run(bench: Bench) -> None:
             for name, endpoint in endpoints.items() if cases else ():
                 # Node's compiler takes seconds to reach its pace. A failure shows in the cases.
                 turns = 6 if name == servers.TYPESCRIPT else 0.5
-                with contextlib.suppress(Failed):
+                with contextlib.suppress(*FAILURES):
                     measure(era, Load(), bench.seconds * turns, endpoint)
             for case, load in cases.items():
                 turn = functools.partial(measure, era, load, bench.seconds * load.turns)
@@ -78,6 +78,8 @@ def measure(era: str, load: Load, seconds: float, endpoint: Endpoint) -> Figures
         figures, replies = _wrk(endpoint.url, load.connections, seconds, arguments)
         if cpu := endpoint.cpu_seconds() - cpu_before:
             figures["requests/CPU s"] = replies / cpu
+        client.reconnect()
+        client.end_session()
     return figures
 
 

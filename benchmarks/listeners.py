@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import attrs
 
 from . import messages
-from .bench import Failed
+from .bench import FAILURES, Failed
 from .clients import HttpClient
 from .messages import LEGACY, MODERN
 from .processes import PATIENCE
@@ -116,10 +116,11 @@ class Crowd:
         self.endpoint = endpoint
         self.listeners: dict[int, Listener] = {}
         self._sent = 0
+        self._sessions: list[str | None] = []
         self._stack = stack
         self._poll = stack.enter_context(select.epoll())
-        self._client = stack.enter_context(endpoint.client(era))
-        tools = self._client.call("tools/list", {})["tools"]
+        self.client = stack.enter_context(endpoint.client(era))
+        tools = self.client.call("tools/list", {})["tools"]
         self._must_join = any(tool["name"] == "join" for tool in tools)  # see the FastMCP peer
 
     def grow(self, size: int) -> None:
@@ -143,16 +144,17 @@ class Crowd:
         """A listener that never reads, with the buffers between it and the server filled."""
         self._open(*TINY_BUFFERS)
         for _ in range(30):
-            self._client.call("tools/call", messages.tool("broadcast", count=100))
+            self.client.call("tools/call", messages.tool("broadcast", count=100))
         self.endpoint.cpu_seconds()
 
     def _open(self, *options: tuple[int, int, int]) -> Listener:
-        if self._client.era == LEGACY:
-            self._client.headers.pop("Mcp-Session-Id", None)  # a new session for each listener
-            self._client.handshake()
+        if self.client.era == LEGACY:
+            self.client.headers.pop("Mcp-Session-Id", None)  # a new session for each listener
+            self.client.handshake()
+            self._sessions.append(self.client.headers.get("Mcp-Session-Id"))
             if self._must_join:
-                self._client.call("tools/call", messages.tool("join"))
-        listener = open_stream(self._client, *options)
+                self.client.call("tools/call", messages.tool("join"))
+        listener = open_stream(self.client, *options)
         self._stack.enter_context(listener.socket)
         return listener
 
@@ -160,9 +162,9 @@ class Crowd:
         """Have `count` events sent to everyone; give the seconds until the last one arrived."""
         self._sent += count
         missing = count * len(self.listeners)
-        request = self._client.request("tools/call", messages.tool("broadcast", count=count))
+        request = self.client.request("tools/call", messages.tool("broadcast", count=count))
         started = last = time.perf_counter()
-        self._client.send(request)
+        self.client.send(request)
         while missing > 0:
             if found := self._read(SILENCE):
                 missing -= found
@@ -171,14 +173,14 @@ class Crowd:
                 raise Failed(f"no event and no reply in {PATIENCE} s")
             elif silence > SILENCE and self._server_is_done():
                 break
-        messages.result_of(self._client.receive(), request["id"])
+        messages.result_of(self.client.receive(), request["id"])
         return last - started
 
     def _server_is_done(self) -> bool:
         if self.endpoint.usage and self.endpoint.usage.is_busy():
             return False
         poll = select.poll()  # select() cannot take a descriptor above 1023
-        poll.register(self._client.socket, select.POLLIN)
+        poll.register(self.client.socket, select.POLLIN)
         return bool(poll.poll(0))
 
     def wait(self, seconds: float) -> None:
@@ -198,8 +200,18 @@ class Crowd:
                 raise Failed(f"a listener got {listener.delivered} of {self._sent} events")
         return sum(listener.delivered for listener in self.listeners.values())
 
+    def end_sessions(self) -> None:
+        """A server at --url lives on, and would go on broadcasting to them."""
+        with contextlib.suppress(*FAILURES):
+            self.client.reconnect()
+            for session in filter(None, self._sessions):
+                self.client.headers["Mcp-Session-Id"] = session
+                self.client.end_session()
+
 
 @contextlib.contextmanager
 def crowd(endpoint: Endpoint, era: str) -> Iterator[Crowd]:
     with contextlib.ExitStack() as stack:
-        yield Crowd(endpoint, era, stack)
+        gathered = Crowd(endpoint, era, stack)
+        yield gathered
+        gathered.end_sessions()

@@ -3,13 +3,14 @@
 import contextlib
 import functools
 import itertools
+import json
 import time
 from collections.abc import Iterator, Mapping
 
 import attrs
 
 from . import messages
-from .bench import Bench, Failed
+from .bench import FAILURES, Bench, Failed
 from .clients import PipeClient
 from .processes import Command, spawn
 from .results import LOAD_CPU, Figures
@@ -48,7 +49,7 @@ def compare_starts(bench: Bench, case: str, programs: Mapping[str, Program], era
 
     if bench.wants(case):
         for program in programs.values():  # fill the caches of files and bytecode
-            with contextlib.suppress(Failed, OSError):
+            with contextlib.suppress(*FAILURES):
                 start(program)
         bench.compare(case, programs, start)
 
@@ -78,11 +79,14 @@ def round_trips(traffic: Traffic, seconds: float, client: PipeClient) -> Figures
     usage, done = client.child.usage, 0
     usage.settle()
     cpu_before, load_before, started = usage.cpu_seconds(), time.process_time(), time.perf_counter()
-    while (more := not done or time.perf_counter() - started < seconds) or pending:
-        while more and len(pending) < traffic.depth:
+    while (more := time.perf_counter() - started < seconds or not (done or pending)) or pending:
+        # The next request goes out before the reply is checked, so the server never waits for that.
+        line = client.receive_line() if pending else b""
+        while more and len(pending) - bool(line) < traffic.depth:
             pending.add(number := next(_numbers))
             client.send_line(template % (number, number, encoded_filler))
-        reply = client.receive()
+        if not line or "method" in (reply := json.loads(line)):
+            continue
         if (number := reply.get("id", 0)) not in pending:
             raise Failed(f"a reply to no request: {str(reply)[:200]}")
         pending.remove(number)

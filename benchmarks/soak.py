@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 
 from . import servers, soak_clients
-from .bench import Bench, Failed
+from .bench import FAILURES, Bench, Failed
 from .messages import ERAS, MIB, MODERN
 from .processes import PATIENCE, spawn
 from .results import OURS, Figures, Target
@@ -41,24 +41,25 @@ def run(bench: Bench) -> None:
                 _soak(bench, admin, tenants)
                 if "Traceback" in child.log():
                     raise Failed("the log has a traceback")
-            except (Failed, OSError) as error:
+            except FAILURES as error:
                 log = child.log()
                 start = log.find("Traceback") if "Traceback" in log else -500
-                bench.fail("soak", OURS, Failed(f"{error!r}; log: {log[start:][:3000]}"))
+                bench.fail("soak", OURS, Failed(f"{error}; log: {log[start:][:3000]!r}"))
 
 
 def _soak(bench: Bench, admin: Endpoint, tenants: list[Endpoint]) -> None:
-    """Memory is compared with what it was after a tenth of the time, when the heap has its size."""
+    """Memory is compared with what it was after a warm-up, in which the heap reaches its size."""
     seconds = TURNS * bench.seconds
     cold = _gauges(admin)
     bench.record("at the start", OURS, cold)
-    _load(tenants, seconds / 10)
+    _load(tenants, seconds / 5)
     warm = _at_rest(admin, cold)
     bench.record("at rest, after warming up", OURS, warm)
     bench.record(f"{seconds:g} s of load", OURS, _load(tenants, seconds))
     end = _at_rest(admin, cold)
     bench.record("at rest, at the end", OURS, end)
-    if end["MiB"] > warm["MiB"] + SLACK_MIB:
+    # A short soak is all warm-up: the stalled clients have not yet reached their full number.
+    if seconds / 5 > STALL_SECONDS and end["MiB"] > warm["MiB"] + SLACK_MIB:
         raise Failed(f"memory grew from {warm['MiB']:.1f} to {end['MiB']:.1f} MiB")
 
 
