@@ -12,9 +12,9 @@ from programs import ROOT, need
 
 sys.path.insert(0, str(ROOT))  # the benchmarks are not installed with the package
 
-from benchmarks import report, servers  # noqa: E402
-from benchmarks.__main__ import SUITES  # noqa: E402
-from benchmarks.results import LOAD_CPU, OURS, Results, Target  # noqa: E402
+from benchmarks import report, servers
+from benchmarks.__main__ import SUITES
+from benchmarks.results import LOAD_CPU, OURS, Results, Target
 
 
 def bench(out, *arguments):
