@@ -213,11 +213,18 @@ class Call:
         self, done: float, total: float | None = None, message: str | None = None
     ) -> None:
         """Report progress, if the client asked for it and it has risen."""
-        token = self.meta.get("progressToken")
-        if type(token) in (str, int) and done > self._progress:
-            self._progress = done
+        if self.rises(done):
+            token = self.meta["progressToken"]
             params = present(progressToken=token, progress=done, total=total, message=message)
             await self.notify("notifications/progress", shapes.progress(params, self.revision))
+
+    def rises(self, done: object) -> bool:
+        """Whether progress to this point is to be reported. If so, it counts as reported."""
+        asked = type(self.meta.get("progressToken")) in (str, int)
+        if asked and isinstance(done, int | float) and done > self._progress:
+            self._progress = done
+            return True
+        return False
 
     async def log(self, level: str, data: Any, logger: str | None = None) -> None:
         """Send a log message, if the client asked for that level."""

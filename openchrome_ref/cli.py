@@ -41,6 +41,18 @@ def _serve(parser: argparse.ArgumentParser, toolsets: Sequence[Toolset] = ()) ->
     parser.set_defaults(run=lambda flags: runner.run_handler(make, settings_from(flags)))
 
 
+def _bridge(parser: argparse.ArgumentParser) -> None:
+    from . import commands
+
+    commands.add_bridge(parser)
+
+
+def _call(parser: argparse.ArgumentParser) -> None:
+    from . import commands
+
+    commands.add_call(parser)
+
+
 def _admin(parser: argparse.ArgumentParser) -> None:
     from . import admin
 
@@ -55,6 +67,8 @@ def _transports(parser: argparse.ArgumentParser) -> None:
 
 _COMMANDS: dict[str, Callable[[argparse.ArgumentParser], None]] = {
     "serve": _serve,
+    "bridge": _bridge,
+    "call": _call,
     "admin": _admin,
     "transports": _transports,
 }

@@ -159,7 +159,8 @@ async def _ask(call: Call, named: Json) -> Json | RpcError:
         assert call.session  # Without one, the client declared nothing that could be asked.
         try:
             question = shapes.question(question, call.revision)
-            answers[name] = await call.session.request(question["method"], question["params"], call)
+            params = shapes.named(question["params"], name)
+            answers[name] = await call.session.request(question["method"], params, call)
         except RpcError as error:
             message = f"The client did not answer {question['method']}: {error}"
             failures.append(RpcError(jsonrpc.INTERNAL_ERROR, message))

@@ -148,6 +148,8 @@ def error(value: RpcError, method: str, revision: Revision) -> RpcError:
     if revision.stateless:
         if code in (jsonrpc.RESOURCE_NOT_FOUND, jsonrpc.URL_ELICITATION_REQUIRED):
             code = jsonrpc.INVALID_PARAMS
+        elif code == jsonrpc.INVALID_REQUEST and isinstance(value.data, dict):
+            code = jsonrpc.MISSING_CAPABILITY if "requiredCapabilities" in value.data else code
     elif code in _STATELESS_CODES:
         code = jsonrpc.INVALID_REQUEST
     elif method == "resources/read" and code == jsonrpc.INVALID_PARAMS:
@@ -197,6 +199,19 @@ def question(value: Json, revision: Revision) -> Json:
             raise _inexpressible("audio in a sampling request", revision)
         params = params | {"messages": messages}
     return {"method": method, "params": params}
+
+
+def named(params: Json, name: str) -> Json:
+    """A question's params with its name, for which a legacy request has no other place."""
+    return _keep(params, {"name": name})
+
+
+def name_of(params: Json) -> str | None:
+    meta = params.get("_meta")
+    match meta.get(NEWER_KEY) if type(meta) is dict else None:
+        case {"name": str(name)}:
+            return name
+    return None
 
 
 def _blocks(content: Any) -> Any:
