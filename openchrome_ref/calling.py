@@ -80,27 +80,26 @@ def reads_only(definition: Json) -> bool:
 
 async def find_tool(client: Client, link: Link, name: str, capabilities: Json) -> Tool:
     """A tool's definition. The list is read once, and again after it changed."""
-    if client.listed:
-        if not client.listed.is_set():
-            await client.listed.wait()
-    else:
-        listed = client.listed = trio.Event()
-        client.tools = {}
-        page: Json = {}
-        try:
-            for _ in range(MAX_PAGES):
-                result = await request(client, link, "tools/list", page, Caller(capabilities))
-                if not (page := jsonrpc.present(cursor=result.get("nextCursor"))):
-                    break
-        except BaseException as error:
-            if type(error) is not RpcError:  # That is an answer; after the others, ask again.
-                client.listed = None
-            if not isinstance(error, RpcError) or isinstance(error, Stale | Down):
-                raise
-        finally:
-            listed.set()
+    if not client.listed or client.listing.locked():
+        async with client.listing:
+            if not client.listed:
+                await _list_tools(client, link, Caller(capabilities))
     tool: Tool = client.tools.get(name, _UNKNOWN)
     return tool
+
+
+async def _list_tools(client: Client, link: Link, caller: Caller) -> None:
+    page: Json = {}
+    client.listed = True  # Already, so that a change in the meantime counts.
+    try:
+        for _ in range(MAX_PAGES):
+            result = await request(client, link, "tools/list", page, caller)
+            if not (page := jsonrpc.present(cursor=result.get("nextCursor"))):
+                break
+    except BaseException as error:
+        client.listed &= type(error) is RpcError  # That is an answer; after others, ask again.
+        if not isinstance(error, RpcError) or isinstance(error, Stale | Down):
+            raise
 
 
 async def _call_tool(client: Client, link: Link, params: Json, caller: Caller) -> Json:
@@ -119,7 +118,7 @@ async def _call_tool(client: Client, link: Link, params: Json, caller: Caller) -
     except RpcError as error:
         if error.code != jsonrpc.HEADER_MISMATCH or error.status != 400:
             raise
-        client.listed = None  # It did not run, and its definition may have changed.
+        client.listed = False  # It did not run, and its definition may have changed.
         if (
             changed := await find_tool(client, link, name, caller.capabilities)
         ).mirrors == tool.mirrors:

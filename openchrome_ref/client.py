@@ -59,7 +59,8 @@ class Client:
         self.link: Link | None = None
         self.callers: dict[int, Caller] = {}  # Those with a call under way, by token.
         self.tools: dict[str, Any] = {}  # What `calling` has learned of them,
-        self.listed: trio.Event | None = None  # and whether that is still the whole list.
+        self.listed = False  # and whether that is still the whole list.
+        self.listing = trio.Lock()
         self.on_change: Callable[[Request], None] = lambda message: None
         self.on_gap: Callable[[], None] = lambda: None
         self._nursery, self.private = nursery, private
@@ -80,7 +81,7 @@ class Client:
             return link
         if self._closed:
             raise self.upstream.failure("was disconnected")
-        if not self.connecting:
+        if self.connecting is None:
             self.connecting = trio.Event()
             self._nursery.start_soon(self._shake_hands, self.connecting)
         await self.connecting.wait()
@@ -97,7 +98,7 @@ class Client:
                 if not self._closed:
                     self.link = await shake.run(lambda link: partial(self._hear, link))
                     self.link.on_gap = self._gap
-                    self.tools, self.listed, self._level, self._failure = {}, None, None, None
+                    self.tools, self.listed, self._level, self._failure = {}, False, None, None
         except Exception as raised:
             error = raised if isinstance(raised, RpcError) else RpcError(0, describe(raised))
             if not error.message.startswith("The upstream"):
@@ -108,7 +109,7 @@ class Client:
             done.set()
 
     def _gap(self) -> None:
-        self.listed = None
+        self.listed = False
         if not self._closed:
             self.upstream.legacy = False
             self.on_gap()
@@ -205,7 +206,7 @@ class Client:
             self._take_question(link, message, message.id, caller)
         elif method in CHANGES:
             if method == LIST_CHANGES["toolsListChanged"]:
-                self.listed = None
+                self.listed = False
             self.on_change(message)
         elif method == "notifications/cancelled":
             if type(id := params.get("requestId")) in (str, int) and id in self._questions:

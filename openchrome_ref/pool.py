@@ -42,7 +42,7 @@ class Group:
 
     def idle(self, client: Client) -> bool:
         """Whether closing the client would cut nothing off."""
-        if client.callers or client.connecting:
+        if client.callers or client.connecting is not None:
             return False
         if self.session:
             return not (self.session.running or self.session.listener.sink)
