@@ -295,7 +295,8 @@ class Eras:
             cause = f"A call with no session may take {SESSIONLESS_TIME} s: send initialize first"
             raise RpcError(jsonrpc.TIMED_OUT, cause)
         if call.session and call.session.ended:
-            raise legacy.unknown_session()
+            # Not with the status 404, which would tell the client to send this call again.
+            raise RpcError(jsonrpc.UNKNOWN_SESSION, "The session ended while this call ran")
         call.channel.reply(None)
         return None
 

@@ -56,6 +56,9 @@ class Deprecation:
         if self.sunset < version or self.sunset_date < date:
             raise ValueError(f"the sunset is too early: the earliest is {version}, on {date}")
 
+    def allows_removal(self, version: Version, date: datetime.date) -> bool:
+        return version >= self.sunset and date >= self.sunset_date
+
 
 @attrs.frozen
 class Transport:
@@ -65,10 +68,6 @@ class Transport:
     use: str
     parts: tuple[str, ...]  # What it runs; it warns for each of these that is deprecated.
     deprecation: Deprecation | None = None
-
-    def may_be_removed(self, version: Version, date: datetime.date) -> bool:
-        notice = self.deprecation
-        return notice is not None and version >= notice.sunset and date >= notice.sunset_date
 
     def to_json(self) -> Json:
         notice = self.deprecation

@@ -90,12 +90,14 @@ class Outlet:
 
     def cut(self) -> None:
         if not self.closed:
+            on_lost = self._on_lost
             self.close()
-            self._on_lost()
+            on_lost()
 
     def close(self) -> None:
         """Discard what is queued, and all later writes. The descriptor stays its owner's."""
         self.closed = True
+        self._on_lost = lambda: None  # So that its owner is freed without the cycle collector.
         if self._queue is not None:
             self._queue.clear()
             trio.lowlevel.notify_closing(self._fd)

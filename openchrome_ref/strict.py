@@ -40,7 +40,8 @@ def check(call: Call) -> None:
         raise _broke(call, "Lifecycle, Initialization", mistake)
     if session:
         if hash(repr(call.id)) in session.used_ids:
-            raise _broke(call, "Messages, Requests", f"the id {call.id!r} was already used")
+            page = "Overview" if revision.streamable else "Messages"  # The page was renamed.
+            raise _broke(call, f"{page}, Requests", f"the id {call.id!r} was already used")
         session.used_ids[hash(repr(call.id))] = None
         if len(session.used_ids) > REMEMBERED_IDS:
             del session.used_ids[next(iter(session.used_ids))]

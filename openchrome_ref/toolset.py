@@ -55,6 +55,7 @@ class Item:
     scope: str = "read"
     tier: int = 1
     arguments: Any = None  # The type of its second parameter, if it has one.
+    returns: Any = None  # The attrs class that gave its output schema, if one did.
     mirrors: headers.Mirrors = ()
     completions: Completions = attrs.Factory(dict)
     pattern: re.Pattern[str] | None = None
@@ -75,6 +76,12 @@ class Item:
             return {"content": [{"type": "text", "text": value}]}
         if attrs.has(type(value)):
             value = schema.unstructure(value)
+            if self.returns:  # attrs checks no types, and the output must fit its schema.
+                value = schema.unstructure(schema.structure(value, self.returns))
+        elif self.returns:
+            raise TypeError(
+                f"the tool returned {type(value).__name__}, not {self.returns.__name__}"
+            )
         elif "outputSchema" not in self.listing:
             if value is None or _is_list_of("type", value):
                 return {"content": value or []}
@@ -163,10 +170,10 @@ class Toolset:
         def declare(function: F) -> F:
             arguments, returns = _signature(function)
             inputs = input_schema or schema.describe(arguments or _NoArguments)
-            outputs = schema.describe(returns) if attrs.has(returns or object) else None
+            returns = returns if attrs.has(returns or object) else None
             listing = _listing(function, name, fields) | present(
                 inputSchema=inputs,
-                outputSchema=output_schema or outputs,
+                outputSchema=output_schema or (returns and schema.describe(returns)),
                 annotations={"readOnlyHint": read_only} | (annotations or {}),
             )
             if not re.fullmatch(r"[A-Za-z0-9_.-]{1,128}", listing["name"]):
@@ -177,6 +184,7 @@ class Toolset:
                 scope=scope or ("read" if read_only else "write"),
                 tier=tier,
                 arguments=arguments,
+                returns=returns,
                 mirrors=headers.mirrors(inputs),
             )
             self._add("tools", listing["name"], item)
