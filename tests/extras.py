@@ -77,6 +77,11 @@ async def not_json(call: Call) -> dict:
     return {"value": float("nan")}
 
 
+@tools.tool()
+async def misfit(call: Call) -> Job:
+    return Job("a", "soon")
+
+
 @tools.tool(output_schema={"type": "array", "items": {"type": "integer"}})
 async def numbers(call: Call) -> list[int]:
     return [1, 2]
@@ -126,3 +131,12 @@ async def files(call: Call, path: str) -> str | None:
     if path == "secret":
         await call.ask(ok=elicit("Show it?", {}))
     return None if path == "absent" else path
+
+
+@tools.tool()
+async def leave_mark(call: Call, args: Job) -> str:
+    """Note in the file of that name that the call ran."""
+    with open(args.name, "a") as file:
+        file.write("ran\n")
+    await trio.sleep(args.seconds)
+    return args.name

@@ -28,9 +28,9 @@ def _schema(revision):
     schema = json.loads(Path(FOLDER, f"{revision}.json").read_text())
     key = "$defs" if "$defs" in schema else "definitions"
     by_method = {
-        definition["properties"]["method"].get("const"): name
+        definition["properties"]["method"]["const"]: name
         for name, definition in schema[key].items()
-        if "method" in definition.get("properties", {})
+        if "const" in definition.get("properties", {}).get("method", {})
     }
     return schema, key, by_method
 

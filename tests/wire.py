@@ -1,4 +1,4 @@
-"""Plain clients for the tests. They share no code with the product, and hide nothing of the wire."""
+"""Plain clients for the tests. They share no code with the product, and hide nothing."""
 
 import collections
 import http.client

@@ -1,0 +1,211 @@
+"""The wire surface, as a running server shows it: one line for each thing that a client relies on.
+
+`python tests/surface.py` adds what is new to the snapshot, and refuses to record a break.
+"""
+
+import datetime
+import json
+import sys
+import tempfile
+
+import attrs
+import wire
+from conftest import Servers
+from programs import TESTS
+
+from openchrome_ref import keys, lifecycle
+
+SNAPSHOT = TESTS / "surface.json"
+WATCHED = "test://watched-resource"
+REQUESTS = {
+    "server/discover": {},
+    "ping": {},
+    "tools/list": {},
+    "tools/call": {"name": "add", "arguments": {"a": 1, "b": 2}},
+    "prompts/list": {},
+    "prompts/get": {"name": "test_simple_prompt"},
+    "resources/list": {},
+    "resources/templates/list": {},
+    "resources/read": {"uri": WATCHED},
+    "resources/subscribe": {"uri": WATCHED},
+    "resources/unsubscribe": {"uri": WATCHED},
+    "logging/setLevel": {"level": "info"},
+    "completion/complete": {
+        "ref": {"type": "ref/resource", "uri": WATCHED},
+        "argument": {"name": "a", "value": ""},
+    },
+}
+KINDS = {
+    dict: "object",
+    list: "array",
+    str: "string",
+    int: "number",
+    float: "number",
+    bool: "boolean",
+}
+
+
+def fields(path, value):
+    if value is not None:
+        yield path, KINDS[type(value)]
+    if isinstance(value, dict):
+        for name, field in value.items():
+            if not name.endswith("Schema") and name != "openchrome/newer":  # Keyed by item.
+                yield from fields(f"{path}.{name}", field)
+    elif isinstance(value, list):
+        for item in value:
+            yield from fields(f"{path}[]", item)
+
+
+def parameters(path, schema):
+    yield path, str(schema.get("type"))
+    yield from ((f"{path}={choice}", "choice") for choice in schema.get("enum", ()))
+    yield from ((f"{path}.{name}!", "required") for name in schema.get("required", ()))
+    for name, field in schema.get("properties", {}).items():
+        yield from parameters(f"{path}.{name}", field)
+    if "items" in schema:
+        yield from parameters(f"{path}[]", schema["items"])
+
+
+def protocol(process, revision):
+    client = process.client(revision, wire.TASKS)
+    yield from fields(f"{revision} initialize", getattr(client, "hello", None))
+    requests = dict(REQUESTS)
+    if revision == wire.MODERN:
+        task = {"taskId": client.call("slow_compute", seconds=99)["taskId"]}
+        requests |= {"tasks/get": task, "tasks/update": task | {"inputResponses": {}}}
+    for method, params in requests.items():
+        answer = next(client.start(client.message(method, **params)))
+        yield from fields(f"{revision} {method}", answer.get("result"))
+    wanted = {
+        "toolsListChanged": True,
+        "promptsListChanged": True,
+        "resourceSubscriptions": [WATCHED],
+    }
+    events = client.listen(
+        **wanted, **({"taskIds": [task["taskId"]]} if "tasks/get" in requests else {})
+    )
+    for name in ("broadcast", "test_trigger_prompt_change", "touch"):
+        client.call(name)
+        client.heard.append(next(events))
+    if revision == wire.MODERN:
+        yield from fields(f"{revision} tasks/cancel", client.request("tasks/cancel", **task))
+        client.heard.append(next(events))
+    events.close()
+    meta = {"progressToken": 1, wire.PREFIX + "logLevel": "info"}
+    for name in ("test_tool_with_progress", "test_tool_with_logging"):
+        client.request("tools/call", name=name, _meta=meta)
+    for note in client.heard:
+        yield from fields(f"{revision} {note['method']}", note.get("params", {}))
+
+
+def browser_results(client):
+    page = client.url.replace("/mcp", "/health")
+    opened = json.loads(client.text("navigate", url=page))
+    yield from fields("result navigate", opened)
+    tab = {"tabId": opened["tabId"]}
+    for name, arguments in {
+        "tabs_create": {"url": page},
+        "tabs_context": {},
+        "query_dom": tab | {"method": "css", "selector": "body"},
+        "wait_for": tab | {"type": "selector", "value": "body"},
+        "cookies": tab | {"action": "set", "name": "a", "value": "b"},
+        "oc_workspace": {"action": "open"},
+        "oc_connection_health": {},
+        "tabs_close": tab,
+    }.items():
+        yield from fields(f"result {name}", json.loads(client.text(name, **arguments)))
+
+
+def routes(process, key):
+    ping = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
+    for route in (
+        "POST /mcp",
+        "GET /mcp",
+        "GET /mcp/sse",
+        "DELETE /mcp",
+        "OPTIONS /mcp",
+        "GET /health",
+        "GET /metrics",
+    ):
+        method, path = route.split()
+        reply = process.client(wire.LEGACY).fetch(
+            method, ping if method == "POST" else None, path=path
+        )
+        yield f"route {route}", f"{reply.status} {reply.headers.get_content_type()}"
+        if route in ("GET /health", "DELETE /mcp"):
+            yield from fields(f"route {route} body", reply.json())
+        reply.close()
+    for scheme, token in {
+        "bearer token": process.client().token,
+        "API key": key,
+        "none": None,
+    }.items():
+        yield f"auth {scheme}", str(process.stranger(token=token).send(ping).status)
+
+
+def observe(servers):
+    with tempfile.TemporaryDirectory() as folder:
+        with keys.Store(f"{folder}/keys").edit() as stored:
+            key, record = keys.mint("t", ["read"], "", None)
+            stored.append(record)
+        process = servers.daemon(
+            "--toolset", "browser", "--headless", "--api-keys-path", f"{folder}/keys"
+        )
+        surface = dict(routes(process, key))
+    for revision in wire.REVISIONS:
+        surface |= dict(protocol(process, revision))
+    minimal = servers.stdio("--minimal", revision=wire.LEGACY)
+    for name, tool in (minimal.tools() | process.client().tools()).items():
+        if not name.startswith("test_"):  # The conformance suite names those, and may rename them.
+            surface |= dict(parameters(f"tool {name}", tool["inputSchema"]))
+    return surface | dict(browser_results(process.client()))
+
+
+def breaks(old, new):
+    """How the new surface would fail a client of the old one."""
+    found = []
+    for path, kind in old.items():
+        if kind != "required" and new.get(path) != kind:
+            found.append(f"{path} was {kind}, and is {new.get(path, 'gone')}")
+    for path in new.keys() - old.keys():
+        if path.endswith("!") and path.rpartition(".")[0] in old:
+            found.append(f"{path[:-1]} is newly required")
+        field, chosen, _ = path.partition("=")
+        if chosen and field in old and not any(other.startswith(field + "=") for other in old):
+            found.append(f"{field} is newly limited to choices")
+    return found
+
+
+def transports():
+    """Each transport's deprecation, as the snapshot keeps it."""
+    return {
+        name: t.deprecation
+        and [str(value) for value in attrs.astuple(t.deprecation, recurse=False)]
+        for name, t in lifecycle.TRANSPORTS.items()
+    }
+
+
+def dropped_early(released, table, version, today):
+    """The released transports that the table lacks, though their time is not up."""
+    early = []
+    for name in released.keys() - table.keys():
+        read = [lifecycle.Version.parse, datetime.date.fromisoformat] * 2
+        notice = released[name] and lifecycle.Deprecation(
+            *(r(v) for r, v in zip(read, released[name], strict=True))
+        )
+        if not (notice and notice.allows_removal(lifecycle.Version.parse(version), today)):
+            early.append(name)
+    return early
+
+
+if __name__ == "__main__":
+    started, snapshot = Servers(), json.loads(SNAPSHOT.read_text())
+    try:
+        now = observe(started)
+    finally:
+        started.stop()
+    if broken := breaks(snapshot["wire"], now):
+        sys.exit("\n".join(broken))
+    snapshot = {"transports": snapshot["transports"] | transports(), "wire": now}
+    SNAPSHOT.write_text(json.dumps(snapshot, indent=0, sort_keys=True) + "\n")

@@ -1,0 +1,13 @@
+import conformance
+
+
+def test_one_endpoint_passes_every_scenario_of_both_revisions(servers, tmp_path):
+    url = servers.daemon("--allow-unauthenticated-http", OPENCHROME_AUTH_TOKEN="").url
+    old = conformance.run_suite(url, "2025-11-25", tmp_path / "old")
+    new = conformance.run_suite(url, "2026-07-28", tmp_path / "new")
+    assert (len(old), len(new)) == (33, 50)
+    # The suite skips this scenario's one check for every server, without sending anything.
+    assert [check["status"] for check in new.pop("tasks-status-notifications")] == ["SKIPPED"]
+    assert conformance.faults(old) == conformance.faults(new) == {}
+    for checks in (*old.values(), *new.values()):
+        assert "SUCCESS" in [check["status"] for check in checks]

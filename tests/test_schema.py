@@ -1,0 +1,101 @@
+from typing import Any, ClassVar, Literal
+
+import attrs
+import jsonschema
+import pytest
+
+from openchrome_ref import Call, Toolset, param, schema
+
+
+@attrs.frozen
+class Point:
+    x: int
+    y: int = 0
+
+
+@attrs.frozen(kw_only=True)
+class Arguments:
+    ignored: ClassVar = frozenset({"legacy"})
+    url: str = param("Where")
+    count: int = param(default=3, minimum=1, maximum=9)
+    ratio: float | None = None
+    on: bool = False
+    mode: Literal["dom", "ax"] = "dom"
+    points: list[Point] = attrs.Factory(list)
+    gaps: list[int | None] | None = None
+    weights: dict[str, float] | None = None
+    anything: Any = None
+
+
+def test_the_schema_is_plain_and_describes_the_instances():
+    described = schema.describe(Arguments)
+    jsonschema.Draft202012Validator.check_schema(described)
+    assert described["required"] == ["url"]
+    assert described["properties"]["count"] == {
+        "type": "integer",
+        "minimum": 1,
+        "maximum": 9,
+        "default": 3,
+    }
+    assert described["properties"]["ratio"] == {"type": "number"}
+    value = schema.unstructure(Arguments(url="u", points=[Point(1)], gaps=[1, None]))
+    jsonschema.validate(value, described)
+
+
+@pytest.mark.parametrize(
+    ("given", "field", "value"),
+    [
+        ({"count": " 4 "}, "count", 4),
+        ({"count": 4.0}, "count", 4),
+        ({"count": None}, "count", 3),
+        ({"ratio": "0.5"}, "ratio", 0.5),
+        ({"on": "False"}, "on", False),
+        ({"on": "TRUE"}, "on", True),
+        ({"mode": " AX "}, "mode", "ax"),
+        ({"url": 142}, "url", "142"),
+        ({"points": '[{"x": "1"}]'}, "points", [Point(1)]),
+        ({"weights": '{"a": 1}'}, "weights", {"a": 1}),
+        ({"legacy": 1}, "url", "u"),
+    ],
+)
+def test_values_are_read_as_hosts_send_them(given, field, value):
+    assert getattr(schema.structure({"url": "u"} | given, Arguments), field) == value
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"url": None}, "Invalid argument 'url': expected string, got null"),
+        ({"count": 1.5}, "Invalid argument 'count': expected integer, got 1.5"),
+        ({"count": True}, "Invalid argument 'count': expected integer, got true"),
+        ({"count": 10}, "'count' must be at most 9"),
+        ({"ratio": "NaN"}, "Invalid argument 'ratio': expected number, got \"NaN\""),
+        ({"on": "maybe"}, "Invalid argument 'on': expected boolean, got \"maybe\""),
+        ({"mode": "css"}, "Invalid argument 'mode': expected one of dom, ax, got \"css\""),
+        ({"points": "abc"}, "Invalid argument 'points': expected array, got \"abc\""),
+        ({"points": [{"x": 1}, {}]}, "Missing required argument(s): points[1].x"),
+        ({"colour": 1}, "Unsupported argument(s): colour. Supported: url, count"),
+    ],
+)
+def test_errors_name_the_argument(given, message):
+    with pytest.raises(ValueError) as raised:
+        schema.structure({"url": "u"} | given, Arguments)
+    assert str(raised.value).startswith(message)
+
+
+def test_mistakes_in_a_declaration_fail_at_once():
+    def blocking(call: Call): ...
+    async def untyped(call, args): ...
+    async def fine(call: Call): ...
+
+    tools = Toolset()
+    with pytest.raises(TypeError, match="async"):
+        tools.tool()(blocking)
+    with pytest.raises(TypeError, match="attrs class"):
+        tools.tool()(untyped)
+    with pytest.raises(TypeError, match="parentheses"):
+        tools.tool(fine)
+    with pytest.raises(ValueError, match="letters"):
+        tools.tool("two words")(fine)
+    with pytest.raises(ValueError, match="template"):
+        tools.resource("a://{?query}")(fine)
