@@ -64,7 +64,8 @@ def plan(suite: str, args: argparse.Namespace) -> Bench:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     setup = (
         f"{model[1] if model else platform.machine()}, {len(ALL_CORES)} cores, "
-        f"Python {platform.python_version()}; rounds: {rounds}, of {seconds:g} s."
+        f"Python {platform.python_version()}: "
+        f"`python -m benchmarks {suite} --rounds {rounds} --seconds {seconds:g}`"
     )
     pairs = (header.split(":", 1) for header in args.header)
     headers = {name.strip(): value.strip() for name, value in pairs}
