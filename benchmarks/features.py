@@ -97,6 +97,7 @@ def _open(interface: str, env: dict[str, str], world: World) -> Iterator[dict[st
 
 def _measure(operation: Operation, world: World, seconds: float, client: Client) -> Figures:
     client.capabilities = {}
+    operation(client, world)  # a bridge, for one, reads the list of tools at its first call
     times: list[float] = []
     while not times or sum(times) < seconds:
         started = time.perf_counter()
