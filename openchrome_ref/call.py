@@ -130,6 +130,9 @@ class Channel:
     """The way back to the client for one incoming message. Each transport has a subclass."""
 
     transport: str
+    # Cancelling it ends this call alone. A scope costs a tenth of a request, so a transport keeps
+    # one for call after call, until it is cancelled.
+    scope: trio.CancelScope
     principal: Principal = OPERATOR
     headers: Mapping[str, str] | None = None
     session_id: str | None = None

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
-from . import config, logs, runner
+from . import config, logs, process, runner
 from .config import Settings, UsageError
 from .lifecycle import VERSION
 from .toolset import Toolset
@@ -38,7 +38,7 @@ def _serve(parser: argparse.ArgumentParser, toolsets: Sequence[Toolset] = ()) ->
     parser.add_argument("--version", action="version", version=VERSION)
     config.add_serve_flags(parser)
     make = runner.server_of(toolsets)
-    parser.set_defaults(run=lambda flags: runner.run_handler(make, settings_from(flags)))
+    parser.set_defaults(run=lambda flags: process.run_handler(make, settings_from(flags)))
 
 
 def _bridge(parser: argparse.ArgumentParser) -> None:

@@ -8,7 +8,7 @@ import sys
 import attrs
 import trio
 
-from . import calling, config, jsonrpc, runner
+from . import calling, config, jsonrpc, process
 from .bridge import Bridge, Limits
 from .client import Caller, Client, offers
 from .config import Settings, UsageError
@@ -46,7 +46,7 @@ def _bridge(flags: argparse.Namespace) -> None:
         upstream.trace = trace
         return Bridge(upstream, own, settings, metrics)
 
-    runner.run_handler(make, config.load(flags, os.environ))
+    process.run_handler(make, config.load(flags, os.environ))
 
 
 def add_call(parser: argparse.ArgumentParser) -> None:
@@ -129,5 +129,5 @@ def _call(flags: argparse.Namespace) -> None:
                 os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
             client.close()
 
-    runner.run_process(work)
+    process.run_process(work)
     sys.exit(0 if results and not results[0].get("isError") else 1)

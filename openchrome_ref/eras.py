@@ -10,7 +10,7 @@ from typing import Any
 import trio
 
 from . import fanout, headers, jsonrpc, legacy, limits, shapes, strict
-from .call import Call, Channel, Handler, Running
+from .call import Call, Channel, Handler
 from .config import Settings
 from .jsonrpc import INVALID_PARAMS, Json, Request, RpcError
 from .logs import Trace, log
@@ -30,7 +30,6 @@ from .revisions import (
 )
 
 MAX_BATCH = 100
-SESSIONLESS_TIME = 600  # Seconds for a legacy call that nothing else could cancel.
 # 2026-07-28, Streamable HTTP: the errors that have an HTTP status of their own.
 _STATELESS_STATUS = {
     jsonrpc.METHOD_NOT_FOUND: 404,
@@ -97,10 +96,8 @@ class Eras:
                 if call:
                     await self._take_notification(call)
                 channel.reply(None, 202)
-            elif method == "subscriptions/listen" and call.revision.stateless:
-                await self._cancellable(call, self._listen)
-            elif (result := await self._run(call)) is not None:
-                self._succeed(call, result)
+            else:
+                await self._run(call)
         except Exception as error:
             if method == "initialize" and call and call.session:
                 call.session.end()
@@ -111,10 +108,14 @@ class Eras:
                 channel.reply(None, 202)  # Only HTTP has a way to refuse a notification.
             else:
                 self.refuse(error, channel, jsonrpc.request_id(value), method)
-        except trio.Cancelled:
-            if channel.transport in self.out_of_time and call and call.id is not None:
-                cause = "SERVER_DRAINING: the server shut down before this call finished"
-                self.refuse(RpcError(jsonrpc.TIMED_OUT, cause), channel, call.id, method)
+        except (trio.Cancelled, BaseExceptionGroup) as cancelled:
+            if call and call.id is not None:
+                self._cut_off(call)
+            if isinstance(cancelled, BaseExceptionGroup):  # From a nursery of the call's own.
+                failed, rest = cancelled.split(Exception)
+                if failed and rest:
+                    log.error("%s failed while it was cancelled", method, exc_info=failed)
+                    raise rest from None
             raise
 
     # Choosing the era
@@ -249,7 +250,8 @@ class Eras:
         self, value: Any, part: "_Part", *, task_status: trio.TaskStatus[None]
     ) -> None:
         task_status.started()  # So that the messages of a batch begin in their order.
-        await self._serve(value, part)
+        with part.scope:
+            await self._serve(value, part)
 
     # Running a call
 
@@ -258,47 +260,49 @@ class Eras:
             cause = "SERVER_DRAINING: the server is shutting down, and did not run this call"
             raise RpcError(jsonrpc.DRAINING, cause, {"retryAfter": 1}, status=503)
 
-    async def _run(self, call: Call) -> Json | None:
-        """The call's result, or None if it was cancelled."""
+    async def _run(self, call: Call) -> None:
+        """Answer a request, within the limits, and where it can be cancelled by its id."""
         self.refuse_if_draining()
         tenant, channel, session = call.principal.tenant, call.channel, call.session
-        self.calls.take(tenant)
+        listens = call.method == "subscriptions/listen"
+        quota = self.streams if listens else self.calls
+        quota.take(tenant)
+        running = session.running if session else channel.running
+        if running is not None:
+            running[channel.scope] = call.id
         try:
+            if call.revision.stateless and channel.headers is not None:
+                marks = await self.handler.mirrors(call) if call.method == "tools/call" else ()
+                headers.check(channel.headers, call.method, call.params, marks)
             if self._settings.rate_limit and call.method == "tools/call":
                 # The shared token is many clients, so each of its sessions has its own rate.
-                self.sessions.rate.spend(
-                    session.id if session and call.principal.operator else tenant
-                )
-            if call.revision.legacy:
-                return await self._cancellable(call, self.sessions.handle)
-            if channel.headers is None:
-                return await self._cancellable(call, self.handler.handle)
-            marks = await self.handler.mirrors(call) if call.method == "tools/call" else ()
-            headers.check(channel.headers, call.method, call.params, marks)
-            return await self.handler.handle(call)  # Closing the connection cancels it.
+                caller = session.id if session and call.principal.operator else tenant
+                self.sessions.rate.spend(caller)
+            if listens:
+                await self._listen(call)
+            elif call.revision.stateless:
+                self._succeed(call, await self.handler.handle(call))
+            elif running is not None:
+                self._succeed(call, await self.sessions.handle(call))
+            else:
+                self._succeed(call, await self.sessions.handle_alone(call))
         finally:
-            self.calls.give(tenant)
+            if running is not None:
+                del running[channel.scope]
+            quota.give(tenant)
             self.finished += 1
 
-    async def _cancellable(self, call: Call, work: Callable[[Call], Any]) -> Json | None:
-        running: Running | None = call.session.running if call.session else call.channel.running
-        timed = running is None and call.revision.legacy
-        running = {} if running is None else running
-        with trio.move_on_after(SESSIONLESS_TIME) if timed else trio.CancelScope() as scope:
-            running[scope] = call.id
-            try:
-                result: Json | None = await work(call)
-                return result
-            finally:
-                del running[scope]
-        if timed:
-            cause = f"A call with no session may take {SESSIONLESS_TIME} s: send initialize first"
-            raise RpcError(jsonrpc.TIMED_OUT, cause)
-        if call.session and call.session.ended:
+    def _cut_off(self, call: Call) -> None:
+        """End the exchange of a call that is being cancelled. Its own client's wish is no error."""
+        if call.transport in self.out_of_time:
+            cause = "SERVER_DRAINING: the server shut down before this call finished"
+            self.refuse(RpcError(jsonrpc.TIMED_OUT, cause), call.channel, call.id, call.method)
+        elif call.session and call.session.ended:
             # Not with the status 404, which would tell the client to send this call again.
-            raise RpcError(jsonrpc.UNKNOWN_SESSION, "The session ended while this call ran")
-        call.channel.reply(None)
-        return None
+            error = RpcError(jsonrpc.UNKNOWN_SESSION, "The session ended while this call ran")
+            self.refuse(error, call.channel, call.id, call.method)
+        elif call.channel.scope.cancel_called:
+            call.channel.reply(None)
 
     async def _take_notification(self, call: Call) -> None:
         if call.method == "notifications/cancelled":
@@ -314,16 +318,12 @@ class Eras:
 
     async def _listen(self, call: Call) -> None:
         """2026-07-28, Subscriptions."""
-        self.refuse_if_draining()
-        tenant, channel = call.principal.tenant, call.channel
-        if channel.headers is not None:
-            headers.check(channel.headers, call.method, call.params, ())
+        channel = call.channel
         wanted = fanout.read_filter(jsonrpc.expect(call.params, "notifications", dict))
-        listener = fanout.Listener(tenant, tag := jsonrpc.dumps(call.id))
+        listener = fanout.Listener(call.principal.tenant, tag := jsonrpc.dumps(call.id))
         if len(tag) > fanout.MAX_SUBJECT:  # It is repeated in every event.
             raise jsonrpc.invalid(f"the id is longer than {fanout.MAX_SUBJECT} characters")
         listener.trace = call.trace
-        self.streams.take(tenant)
         self._subscriptions[ended := trio.Event()] = channel.transport
         try:
             granted = await self.handler.subscribe(call, listener, wanted)
@@ -337,7 +337,6 @@ class Eras:
         finally:
             listener.close()
             del self._subscriptions[ended]
-            self.streams.give(tenant)
         self._succeed(call, meta)
         if channel.headers is None:  # On a pipe, this is what closes the stream.
             call.send(jsonrpc.request(None, "notifications/cancelled", {"requestId": call.id}))
@@ -400,6 +399,7 @@ class _Part(Channel):
 
     def __init__(self, whole: Channel) -> None:
         self.message: bytes | None = None
+        self.scope = trio.CancelScope()
         self.transport, self.principal, self.headers = (
             whole.transport,
             whole.principal,

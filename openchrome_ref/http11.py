@@ -144,6 +144,7 @@ class Connection:
     """One client. The application reads `head` and `body`, then calls `reply` or `start`."""
 
     head: Head
+    request_scope: trio.CancelScope  # Cancelling it ends the request, and keeps the connection.
 
     def __init__(self, server: Server, sock: socket.socket) -> None:
         sock.setblocking(False)
@@ -155,6 +156,7 @@ class Connection:
         self._server, self._sock = server, sock
         self._scope = trio.CancelScope()
         self._buffer = b""
+        self._served = 0
         self._reading: str | None = None
         self._keep_alive = self._unread = self._bodiless = self._streaming = False
         self._attendant: Attendant | None = None
@@ -175,31 +177,50 @@ class Connection:
             self._sock.close()
 
     async def _serve(self) -> None:
-        reader, app, in_a_row = heads.Reader(), self._server.app, 0
+        app, reader = self._server.app, heads.Reader()
         while True:
-            self.extra, self._keep_alive, self._bodiless, self._unread = b"", False, False, True
-            try:
-                # RFC 9112, 2.2: blank lines may come before a request.
-                while not (head := reader.read(data := self._buffer.lstrip(b"\r\n"))):
-                    if data and not self._reading:
-                        self._expect("head", HEAD_TIME)
-                    self._buffer, in_a_row = data + await self._receive(_READ), 0
-                self.head, self._buffer = head, data[len(head.raw) :]
-                self._keep_alive, self._unread = head.keep_alive, head.length != 0
-                self._bodiless = head.method == "HEAD"
-                self.idle, self._reading, self.due = False, None, math.inf
-                await app(self)
-            except HttpError as error:
-                self.refuse(error)
+            with trio.CancelScope() as self.request_scope:
+                while not self.request_scope.cancel_called:
+                    if not await self._next_request(reader):
+                        return
+                    try:
+                        await app(self)
+                    except HttpError as error:
+                        self.refuse(error)
+
+    async def _next_request(self, reader: heads.Reader) -> bool:
+        """See the last reply out, and read the next head. False if the connection should end."""
+        if not self.idle:
             self._unattend()
             if self._streaming:
                 self.finish()
-            in_a_row += 1
-            if self.outlet.queued or not in_a_row % _PIPELINED:
+            self._served += 1
+            if self.outlet.queued or (self._buffer and not self._served % _PIPELINED):
                 await self.outlet.drain()
             if not self._keep_alive or self._server.draining or self.outlet.closed:
-                return
+                return False
             self.idle, self.due = True, trio.current_time() + IDLE_TIME
+        self.extra = b""
+        data = self._buffer or await self._receive(_READ)
+        try:
+            # RFC 9112, 2.2: blank lines may come before a request.
+            while not (head := reader.read(data := data.lstrip(b"\r\n"))):
+                if data and not self._reading:
+                    self._expect("head", HEAD_TIME)
+                data += await self._receive(_READ)
+        except HttpError as error:
+            self._give_up(error)
+            return False
+        self.head, self._buffer = head, data[len(head.raw) :]
+        self._keep_alive, self._unread = head.keep_alive, head.length != 0
+        self._bodiless = head.method == "HEAD"
+        self.idle, self._reading, self.due = False, None, math.inf
+        return True
+
+    def _give_up(self, error: HttpError) -> None:
+        """Refuse a request that could not be read to its end."""
+        self._keep_alive, self._bodiless, self._unread = False, False, True
+        self.refuse(error)
 
     async def _receive(self, size: int) -> bytes:
         # Under load, the next request has come by the time the others have had their turn.
@@ -338,8 +359,9 @@ class Connection:
         self.due = math.inf
         if not self._attendant:
             if self._reading:
-                self._keep_alive = False
-                self.refuse(HttpError(408, "Request timeout", f"the {self._reading} took too long"))
+                self._give_up(
+                    HttpError(408, "Request timeout", f"the {self._reading} took too long")
+                )
             self.abort()
             return
         if not self._watching:

@@ -197,7 +197,8 @@ class Lines:
     def feed(self, data: bytes) -> list[bytes | None]:
         """The lines that `data` completes. The empty `data` of the stream's end completes one."""
         lines: list[bytes | None] = []
-        *ends, rest = (data or b"\n").split(b"\n")
+        # `in` scans a long piece many times faster than `split` does.
+        *ends, rest = data.split(b"\n") if b"\n" in data else [data] if data else [b"", b""]
         for end in ends:
             if self._size + len(end.rstrip(b"\r")) > self._limit:
                 lines.append(None)

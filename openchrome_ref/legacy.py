@@ -13,6 +13,7 @@ from .logs import log
 from .revisions import SERVER_KEY, SESSION_METHODS, Revision
 
 MAX_CAPABILITIES = 16 * 1024  # Bytes of them that a session keeps.
+SESSIONLESS_TIME = 600  # Seconds for a call that nothing else could cancel.
 MAX_ROUNDS = 100  # Of questions in one call.
 LIST_CHANGES = dict.fromkeys(fanout.LIST_CHANGES, True)
 
@@ -111,6 +112,13 @@ class Sessions:
             state = result.get("requestState")
             call.params = params | present(inputResponses=answers or None, requestState=state)
         raise RpcError(jsonrpc.INTERNAL_ERROR, f"The call still asks after {MAX_ROUNDS} rounds")
+
+    async def handle_alone(self, call: Call) -> Json:
+        """Like `handle`, for a POST with no session, which no notification could name."""
+        with trio.move_on_after(SESSIONLESS_TIME):
+            return await self.handle(call)
+        cause = f"A call with no session may take {SESSIONLESS_TIME} s: send initialize first"
+        raise RpcError(jsonrpc.TIMED_OUT, cause)
 
     async def _own_method(self, call: Call) -> Json:
         session = call.session

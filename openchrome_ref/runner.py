@@ -1,13 +1,11 @@
 """The nursery tree: the handler and the transports as siblings, and the ways in which they stop."""
 
 import contextlib
-import functools
 import importlib
 import os
 import resource
-import signal
 import sys
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import attrs
@@ -200,34 +198,3 @@ class _Tree:
         if unfinished := eras.calls.total():
             log.warning("cutting off %d calls that did not finish in time", unfinished)
         eras.out_of_time |= {"stdio", "http"}
-
-
-def run_process(work: Callable[[], Awaitable[None]]) -> None:
-    """Run as the process's whole job: the first SIGTERM or SIGINT cancels, the second exits."""
-
-    async def main() -> None:
-        with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
-            async with trio.open_nursery() as nursery:
-                scope = trio.CancelScope()
-
-                async def watch() -> None:
-                    async for number in signals:
-                        if scope.cancel_called:
-                            os._exit(128 + number)
-                        log.info("%s: shutting down", signal.Signals(number).name)
-                        scope.cancel()
-
-                nursery.start_soon(watch)
-                with scope:
-                    await work()
-                nursery.cancel_scope.cancel()
-
-    trio.run(main)
-
-
-def run_handler(make: MakeHandler, settings: Settings) -> None:
-    """Serve as the command line does, owning the process's signals and standard streams."""
-    with contextlib.suppress(OSError, ValueError):
-        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard % (1 << 63), 1 << 20), hard))
-    run_process(functools.partial(host, make, settings, stdio.claim()))

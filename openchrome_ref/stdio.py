@@ -23,7 +23,7 @@ from .outlet import Outlet
 from .revisions import Revision
 
 MAX_UNSENT = 32 * 1024 * 1024  # Bytes of replies that may wait before reading stops.
-_READ = 256 * 1024
+_READ = 64 * 1024
 _IN_A_ROW = 64  # Lines answered before the other tasks get a turn.
 
 
@@ -121,6 +121,10 @@ class Pipe:
         self.outlet.write(b"\n".join((*messages, b"")))
 
     async def _read(self) -> None:
+        with trio.CancelScope() as scope:
+            await self._answer_lines(scope)
+
+    async def _answer_lines(self, scope: trio.CancelScope) -> None:
         in_a_row = 0
         while self._lines or not self._ended:
             in_a_row += 1
@@ -132,11 +136,13 @@ class Pipe:
                 continue
             if not in_a_row % _IN_A_ROW:
                 await trio.lowlevel.checkpoint()
-            line, channel = self._lines.popleft(), _Line(self)
+            line, channel = self._lines.popleft(), _Line(self, scope)
             if line is None:
                 self._eras.refuse(jsonrpc.too_large(), channel)
             elif await _on_first_wait(self._eras.receive(line, channel), self._hand_on):
                 return
+            elif scope.cancel_called:  # The call cancelled itself, and never waited.
+                return self._hand_on()
         self._wind_down()
 
     def _hand_on(self) -> None:
@@ -173,8 +179,8 @@ class Pipe:
 class _Line(Channel):
     transport = "stdio"
 
-    def __init__(self, pipe: Pipe) -> None:
-        self._pipe = pipe
+    def __init__(self, pipe: Pipe, scope: trio.CancelScope) -> None:
+        self._pipe, self.scope = pipe, scope
         self.running, self.revision = pipe.running, pipe.revision
         self.session_id = pipe.session.id if pipe.session else None
 

@@ -168,6 +168,7 @@ class Exchange(Channel):
 
     def __init__(self, endpoint: Endpoint, connection: Connection, principal: Principal) -> None:
         self._endpoint, self._connection, self.principal = endpoint, connection, principal
+        self.scope = connection.request_scope
         self.headers = fields = connection.head.headers
         self.session_id = fields.get(headers.SESSION)
         self._accept = read_accept(fields.get("accept", ""))

@@ -68,6 +68,20 @@ async def crash_in_nursery(call: Call) -> str:
 
 
 @tools.tool()
+async def crash_when_cancelled(call: Call) -> None:
+    async def child():
+        try:
+            await trio.sleep_forever()
+        finally:
+            raise KeyError("in cleanup")
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(child)
+        await call.progress(1)
+        await trio.sleep_forever()
+
+
+@tools.tool()
 async def exits(call: Call) -> str:
     raise SystemExit(3)
 

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import select
 import socket
 
 import pytest
@@ -218,3 +219,13 @@ async def test_a_quiet_stream_gets_heartbeats_and_ends_with_its_client(bare, moc
     sock.close()
     await wait(0)
     assert not server.connections
+
+
+def test_a_connection_goes_on_after_its_call_is_cancelled(daemon):
+    client = daemon.client(wire.LEGACY)
+    stalled = client.message("tools/call", name="stall")
+    with client.socket() as sock, sock.makefile("rb") as file:
+        sock.sendall(client.raw(stalled, {"Accept": "application/json"}) + client.raw(echo(client)))
+        while not select.select([sock], [], [], 0.05)[0]:
+            client.notify("notifications/cancelled", requestId=stalled["id"])
+        assert [read_reply(file)[0] for _ in range(2)] == [204, 200]

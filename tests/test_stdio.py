@@ -162,3 +162,15 @@ def test_a_closed_stdout_is_reported_on_stderr(servers, transport):
         assert wire.Http(process.url, "t", MODERN).text("echo", text="on") == "on"
     else:
         assert process.wait() == 0
+
+
+def test_the_pipe_goes_on_after_calls_that_end_badly(servers):
+    client = servers.stdio("--toolset", "extras:tools", revision=LEGACY)
+    call = client.message("tools/call", name="crash_when_cancelled", _meta={"progressToken": 1})
+    next(client.start(call))
+    client.notify("notifications/cancelled", requestId=call["id"])
+    client.process.logged("failed while it was cancelled")
+    assert client.text("expire_session")
+    with pytest.raises(wire.Refused, match="Unknown session"):
+        client.tools()
+    assert client.handshake().text("sleep", seconds=0)
