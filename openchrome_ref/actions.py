@@ -361,6 +361,8 @@ class Action:
                 if idle():
                     break
         tab.popup_due = False
+        if tab.stage == "requested":  # and never begun, like a mailto: link
+            tab.stage = "loaded"
         with trio.move_on_after(FRAME_SECONDS):
             await self._note_changes()
         if tab.stage == "started":

@@ -1,4 +1,5 @@
 """The browser tools' arguments, under OpenChrome's names. Each word here is in every prompt."""
+# ruff: noqa: RUF009 (`param` makes a field, not a shared default)
 
 from typing import ClassVar, Literal
 
@@ -7,7 +8,7 @@ from attrs import frozen
 from .schema import param
 
 MAX_WAIT_MS = 600_000
-MAX_TYPED = 10_000  # each character is two round trips; form_input has no such limit
+MAX_TYPED = 5000  # each character is a round trip; form_input has no such limit
 
 
 def milliseconds(default: int, description: str = "", *, minimum: int = 0) -> float:

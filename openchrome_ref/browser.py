@@ -3,8 +3,6 @@
 import base64
 import json
 import re
-from contextlib import suppress
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import urlsplit
@@ -15,7 +13,6 @@ import trio
 from . import arguments, keyboard, reading
 from .actions import Action, Mouse, action
 from .call import Call, ToolError
-from .cdp import CdpError
 from .chrome import Options
 from .document import quoted
 from .jsonrpc import Json, present
@@ -29,7 +26,6 @@ T = TypeVar("T")
 
 TABS = "openchrome://tabs"
 MAX_RECORDS = 50  # of query_dom
-PING_SECONDS = 5
 GESTURES = {
     "click": ("Clicked", Mouse()),
     "left_click": ("Clicked", Mouse()),
@@ -179,6 +175,8 @@ class Browser:
             met = kind == "timeout" or await tab.poll(probe, limit, args.pollIntervalMs)
             if met and kind == "navigation":
                 tab.navigations_seen = tab.navigations
+            if met is None and kind == "function" and tab.stage != "started":
+                await tab.revive()  # the condition may never return
         elapsed = round((trio.current_time() - start) * 1000)
         result = {"action": "wait_for", "type": kind}
         if kind == "function":
@@ -255,9 +253,13 @@ class Browser:
     async def interact(self, call: Call, args: arguments.Interact) -> str:
         """Click or hover by ref, query or coordinate, once it is ready. Says what changed."""
         verb, mouse = GESTURES[args.action]
-        waits = {"ready_ms": args.waitForMs, "poll_ms": args.pollInterval}
         by_element = args.ref or args.query
-        async with action(self._tab(call, args), settle_ms=args.waitAfter, **waits) as act:
+        async with action(
+            self._tab(call, args),
+            ready_ms=args.waitForMs,
+            poll_ms=args.pollInterval,
+            settle_ms=args.waitAfter,
+        ) as act:
             if args.mode == "coordinate" or (args.coordinate and not by_element):
                 at = _needed(args.coordinate, "coordinate")
                 mouse = Mouse(
@@ -453,24 +455,7 @@ class Browser:
 
     async def oc_connection_health(self, call: Call, args: arguments.Health) -> str:
         """Ping Chrome, without starting it."""
-        chrome, start = self.spaces.chrome, trio.current_time()
-        state, verified = "disconnected", {}
-        if chrome:
-            state = "unresponsive"
-            with trio.move_on_after(PING_SECONDS), suppress(CdpError):
-                await chrome.root.send("Browser.getVersion")
-                state, verified = "connected", {
-                    "avgPingLatencyMs": round((trio.current_time() - start) * 1000, 1),
-                    "msSinceLastVerified": 0,
-                    "lastVerifiedAt": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
-                }  # fmt: skip
-        reconnects = max(self.spaces.starts - 1, 0)
-        health = {
-            "connectionState": state,
-            "heartbeatMode": "on-demand",
-            "reconnectCount": reconnects,
-        }
-        return _json(health | verified)
+        return _json(await self.spaces.health())
 
 
 async def _go(tab: Tab, url: str) -> Json:

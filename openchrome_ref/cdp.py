@@ -10,7 +10,7 @@ import trio
 from .call import ToolError
 from .jsonrpc import Json, dumps
 
-READ_SIZE = 1 << 20  # a screenshot is many MB
+READ_SIZE = 1 << 16  # what a pipe holds
 MAX_QUEUED = 10_000  # commands that Chrome has not taken yet; past this, it is not listening
 
 
@@ -59,7 +59,8 @@ class WebSocketLink:
         self._partial: list[str] = []
 
     async def open(self, host: str, target: str) -> None:
-        from wsproto import ConnectionState, events
+        from wsproto import events
+        from wsproto.connection import ConnectionState
 
         await self._stream.send_all(self._socket.send(events.Request(host=host, target=target)))
         while self._socket.state is not ConnectionState.OPEN:

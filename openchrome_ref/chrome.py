@@ -41,10 +41,14 @@ DISABLED_FEATURES = (
     "Translate",
     # Tabs that share a process hang together.
     "ProcessPerSiteUpToMainFrameThreshold",
-    # These make each window, or each navigation, cost more.
+    # These make each window, navigation or input cost more.
     "BackForwardCache",
+    "DeferRendererTasksAfterInput",
     "PaintHolding",
     "RenderDocument",
+    "SpareRendererForSitePerProcess",
+    "WebUIOmniboxAimPopup",
+    "WebUIOmniboxPopup",
 )
 FLAGS = (
     "--remote-debugging-pipe",
@@ -63,6 +67,7 @@ FLAGS = (
     "--disable-backgrounding-occluded-windows",
     "--disable-renderer-backgrounding",
     "--disable-smooth-scrolling",
+    "--enable-features=CDPScreenshotNewSurface",  # a screenshot waits for one frame fewer
     "--disable-features=" + ",".join(DISABLED_FEATURES),
 )
 THROWAWAY_FLAGS = (
@@ -180,7 +185,7 @@ async def _get(stream: trio.SocketStream, host: str, target: str) -> bytes:
 
 @asynccontextmanager
 async def _launch(options: Options) -> AsyncIterator[Chrome]:
-    binary, kept = _find(options.chrome_binary), options.user_data_dir
+    binary, kept = find(options.chrome_binary), options.user_data_dir
     if kept:
         _check_free(Path(kept).expanduser())
     display = sys.platform == "darwin" or os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY")
@@ -190,7 +195,11 @@ async def _launch(options: Options) -> AsyncIterator[Chrome]:
     command += [] if kept else THROWAWAY_FLAGS
     command += ["--headless", "--mute-audio"] if headless else []
     command += ["--no-sandbox"] if os.geteuid() == 0 else []
-    command += options.chrome_args
+    for arg in options.chrome_args:
+        name, _, value = arg.partition("=")
+        if name in ("--enable-features", "--disable-features"):  # Chrome reads only the last
+            arg = next(flag for flag in reversed(command) if flag.startswith(name)) + "," + value
+        command.append(arg)
     ports = (arg.removeprefix("--remote-debugging-port=") for arg in options.chrome_args)
     port = next((int(port) for port in ports if port.isdecimal()), None)
 
@@ -232,7 +241,7 @@ async def _launch(options: Options) -> AsyncIterator[Chrome]:
                     await process.wait()
 
 
-def _find(named: str | None) -> str:
+def find(named: str | None) -> str:
     for name in [os.path.expanduser(named)] if named else BINARIES:
         if path := shutil.which(name):
             return path

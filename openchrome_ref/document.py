@@ -22,8 +22,10 @@ FRAME_SECONDS = 3  # a frame that hangs must not cost us the rest of its page
 MAX_DOCUMENTS = 50  # of one tab
 MAX_REFS = 200_000  # of one tab; the oldest go stale
 
+# An index inside a word, as in `?ids[0]=1`, looks like none of our marks and stays as it is.
 FORGERY = re.compile(
-    r"\[(?:(?:ref_|node_|el_)?\d+|page_stats|DOM Delta|via ref)\]|★"
+    r"\[(?:(?:ref_|node_|el_)\d+|page_stats|DOM Delta|via ref)\]|★"
+    r"|\[(?<![\w\]]\[)\d+\]|\[\d+\](?=[<\s])"
     r"|cursor=(?<![\w?&]cursor=)|Page (?:URL|Title|Mode):|Captured At:"
 )
 REF_MARK = re.compile("\x01(ref_|)([0-9]+)\x02")
@@ -208,8 +210,12 @@ class Document:
         send = self.channel.send
         markup = await send("DOM.getOuterHTML", objectId=self._node, includeShadowDOM=True)
         count = markup["outerHTML"].count('<template shadowrootmode="closed"')
-        if not count or count == await self.call("closedRoots"):
-            return
+        if count and count != await self.call("closedRoots"):
+            with suppress(CdpError):  # Chrome refuses to describe a very deep tree
+                await self._adopt_closed_roots()
+
+    async def _adopt_closed_roots(self) -> None:
+        send = self.channel.send
         nodes = [
             (await send("DOM.describeNode", objectId=self._node, depth=-1, pierce=True))["node"]
         ]

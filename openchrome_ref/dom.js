@@ -57,7 +57,7 @@ function roots() {
   const found = [document];
   for (const root of found) {
     const walker = document.createTreeWalker(root, NodeFilter.SHOW_ELEMENT);
-    for (let el; (el = walker.nextNode()); ) if (shadow(el)) found.push(shadow(el));
+    for (let el; (el = walker.nextNode());) if (shadow(el)) found.push(shadow(el));
   }
   return found;
 }
@@ -90,8 +90,19 @@ function identity(el) {
   return `${attr(el, "href")} ${node?.data}`;
 }
 
+const places = new WeakMap();
+
+/** Since when an element has been where it is, as far as we have looked. */
+function restingSince(el) {
+  const { x, y, width, height } = el.getBoundingClientRect();
+  const place = `${x} ${y} ${width} ${height}`;
+  if (places.get(el)?.place !== place) places.set(el, { place, since: performance.now() });
+  return places.get(el).since;
+}
+
 function number(el) {
   const item = identity(el);
+  restingSince(el); // so that acting on it later need not wait a frame to see it keep still
   if (numbered.get(numbers.get(el))?.item !== item) {
     numbered.delete(numbers.get(el));
     numbers.set(el, ++lastNumber);
@@ -114,21 +125,56 @@ function element(n) {
 
 // Roles, names and states: the parts of ARIA in HTML and of accname that pages rely on.
 
-const TAG_ROLES = new Map(Object.entries({
-  article: "article", aside: "complementary", button: "button", dialog: "dialog",
-  fieldset: "group", footer: "contentinfo", form: "form", frame: "iframe", header: "banner",
-  h1: "heading", h2: "heading", h3: "heading", h4: "heading", h5: "heading", h6: "heading",
-  iframe: "iframe", img: "image", canvas: "image", main: "main", nav: "navigation",
-  option: "option", progress: "progressbar", summary: "button", table: "table",
-  textarea: "textbox", tr: "row", video: "video",
-}));
+const TAG_ROLES = new Map(
+  Object.entries({
+    article: "article",
+    aside: "complementary",
+    button: "button",
+    dialog: "dialog",
+    fieldset: "group",
+    footer: "contentinfo",
+    form: "form",
+    frame: "iframe",
+    header: "banner",
+    h1: "heading",
+    h2: "heading",
+    h3: "heading",
+    h4: "heading",
+    h5: "heading",
+    h6: "heading",
+    iframe: "iframe",
+    img: "image",
+    canvas: "image",
+    main: "main",
+    nav: "navigation",
+    option: "option",
+    progress: "progressbar",
+    summary: "button",
+    table: "table",
+    textarea: "textbox",
+    tr: "row",
+    video: "video",
+  }),
+);
 const INPUT_ROLES = {
-  button: "button", checkbox: "checkbox", file: "button", image: "button", number: "spinbutton",
-  radio: "radio", range: "slider", reset: "button", search: "searchbox", submit: "button",
+  button: "button",
+  checkbox: "checkbox",
+  file: "button",
+  image: "button",
+  number: "spinbutton",
+  radio: "radio",
+  range: "slider",
+  reset: "button",
+  search: "searchbox",
+  submit: "button",
 };
 const FIELDS = words("textbox searchbox combobox listbox spinbutton slider");
 const TOGGLES = words("checkbox radio switch menuitemcheckbox menuitemradio");
-const CONTROLS = new Set([...FIELDS, ...TOGGLES, ...words("button link menuitem option tab treeitem")]);
+const CONTROLS = new Set([
+  ...FIELDS,
+  ...TOGGLES,
+  ...words("button link menuitem option tab treeitem"),
+]);
 const UNSEEN = words("script style noscript template head datalist title desc");
 
 function role(el) {
@@ -138,7 +184,8 @@ function role(el) {
   if (name === "a") return el.hasAttribute("href") ? "link" : "";
   if (name === "input") return INPUT_ROLES[el.type] ?? "textbox";
   if (name === "select") return el.multiple || el.size > 1 ? "listbox" : "combobox";
-  if (attr(el, "contenteditable") !== null && el.isContentEditable) return "textbox";
+  if ((name === "body" || attr(el, "contenteditable") !== null) && el.isContentEditable)
+    return "textbox";
   return TAG_ROLES.get(name) ?? "";
 }
 
@@ -173,7 +220,11 @@ const shownText = (el, skip) => clean(rawText(el, getComputedStyle(el), skip));
 function label(el) {
   const ids = attr(el, "aria-labelledby")?.split(/\s+/) ?? [];
   const by = ids.map((id) => el.getRootNode().getElementById(id)).filter(Boolean);
-  const texts = (els) => els.map((other) => shownText(other, el)).join(" ").trim();
+  const texts = (els) =>
+    els
+      .map((other) => shownText(other, el))
+      .join(" ")
+      .trim();
   if (by.length) return texts(by);
   if (attr(el, "aria-label")) return clean(attr(el, "aria-label"));
   if (el instanceof HTMLFieldSetElement) return texts([...el.querySelectorAll(":scope > legend")]);
@@ -184,8 +235,11 @@ function label(el) {
 function caption(el, kind) {
   if (FIELDS.has(kind)) return "";
   if (tag(el) !== "input") {
-    return shownText(el) || clean(attr(el.querySelector("[aria-label]") ?? el, "aria-label"))
-      || clean(el.querySelector("title")?.textContent);
+    return (
+      shownText(el) ||
+      clean(attr(el.querySelector("[aria-label]") ?? el, "aria-label")) ||
+      clean(el.querySelector("title")?.textContent)
+    );
   }
   if (kind !== "button" || el.type === "file") return "";
   return clean(el.value || el.alt) || { submit: "Submit", reset: "Reset" }[el.type] || "";

@@ -23,6 +23,7 @@ FETCH_SECONDS = 1  # for the data that a loaded page asks for; it may be a long 
 PARSE_SECONDS = 10  # for a page that is still arriving, before we work with what is there
 LAST_TRY_SECONDS = 3  # for a look that began in time
 TITLE_SECONDS = 0.1  # between announcements of a title that keeps changing
+HUNG_SECONDS = 2
 MAX_HOPS = 5  # redirects by script that a navigation follows
 MAX_URL = 2000  # characters shown
 MAX_REQUESTS = 1000  # followed at once
@@ -87,7 +88,7 @@ class Tab:
         self._request = ""  # the main frame's latest
         self._on_change = on_change
         self._lock = trio.StrictFIFOLock()
-        self._turn = trio.CancelScope()
+        self._turn, self._last_turn = trio.CancelScope(), trio.current_time()
         self._staying: tuple[Document, trio.CancelScope] | None = None
         self._event = trio.Event()
         if chrome.headless:
@@ -238,14 +239,14 @@ class Tab:
     # Turns and waiting
 
     @property
-    def busy(self) -> bool:
-        return self._lock.locked()
+    def last_used(self) -> float:
+        return trio.current_time() if self._lock.locked() else self._last_turn
 
     @asynccontextmanager
     async def turn(
         self, seconds: float = 0, *, despite_dialog: bool = False
     ) -> AsyncIterator[None]:
-        """Have the tab alone, for `seconds` more than usual. A dialog or its end cuts that short."""
+        """Have the tab alone, for `seconds` more than usual, or until a dialog or its end."""
         async with self._lock:
             if self.gone or not despite_dialog:
                 self._check()
@@ -255,6 +256,8 @@ class Tab:
                 except CdpError:
                     self._check()
                     raise
+                finally:
+                    self._last_turn = trio.current_time()
                 return
             self._check()
             await self.revive()
@@ -274,7 +277,7 @@ class Tab:
 
     async def revive(self) -> None:
         """Stop whatever keeps the page from answering."""
-        with trio.move_on_after(0.5), suppress(CdpError):
+        with trio.move_on_after(HUNG_SECONDS), suppress(CdpError):
             await self.channel.send("Runtime.evaluate", expression="0")
             return
         self.channel.post("Runtime.terminateExecution")
@@ -287,7 +290,7 @@ class Tab:
 
     @contextmanager
     def unless_leaving(self, document: Document) -> Iterator[None]:
-        """Skip the block if the document goes. Chrome holds all questions until the next is there."""
+        """Leave the block if the document goes: Chrome holds questions until the next comes."""
         with trio.CancelScope() as scope, suppress(CdpError):
             self._staying = document, scope
             self.wake()
@@ -351,7 +354,9 @@ class Tab:
     async def navigate(self, url: str) -> Json:
         """Go to a checked URL, or `back` or `forward`, and say where that led."""
         async with self.turn():
-            if not self.navigations:  # a renderer that is still starting would miss the events
+            if self.navigations:  # a page that hangs would not let go
+                await self.revive()
+            else:  # a renderer that is still starting would miss the events
                 await self.channel.send("Page.enable")
             before = self.navigations
             if url in ("back", "forward"):
@@ -378,7 +383,11 @@ class Tab:
             "title": self.title,
             "status": self.status,
             "elementCount": summary["elementCount"],
-            "readiness": {"readyState": summary["readyState"], "domStable": stable},
+            "readiness": {
+                "readyState": summary["readyState"],
+                "domStable": stable,
+                "framework": summary["framework"],
+            },
         }
 
     async def _traverse(self, direction: str) -> None:

@@ -2,12 +2,33 @@
 
 const MAX_OPTIONS = 50;
 const MAX_VALUE = 2000;
-const HOLDS_MORE = "a[href], button, input, select, textarea, iframe, [role], [onclick], [tabindex]";
+const HOLDS_MORE = [
+  "a[href], button, input, select, textarea, summary, iframe, [onclick], [tabindex='0']",
+  "[contenteditable]",
+  ...[...CONTROLS].map((kind) => `[role=${kind}]`),
+].join();
 const HOLDS_BLOCKS = "table, form, iframe, h1, h2, h3, h4, ul, ol, pre";
-const DOM_ATTRIBUTES = ["id", "name", "type", "role", "href", "placeholder", "title"];
+const DOM_ATTRIBUTES = [
+  "id",
+  "name",
+  "type",
+  "role",
+  "href",
+  "placeholder",
+  "title",
+  "contenteditable",
+];
+
+const FRAMEWORKS = {
+  react: "#__next, [data-reactroot]",
+  vue: "[data-v-app]",
+  angular: "[ng-version]",
+};
 
 const scrolls = (el, style) =>
-  /auto|scroll/.test(style.overflow) && el !== document.body && el !== document.documentElement &&
+  /auto|scroll/.test(style.overflow) &&
+  el !== document.body &&
+  el !== document.documentElement &&
   (el.scrollHeight > el.clientHeight + 1 || el.scrollWidth > el.clientWidth + 1);
 
 function options(el) {
@@ -69,11 +90,14 @@ function outline(top, { mode, interactive = false, depth = null }) {
     for (const node of children(el)) {
       if (node instanceof Element) visit(node, level);
       else if (!(node instanceof Text) || labelling || style.visibility !== "visible") continue;
-      else if (!node.data.includes("\n") || !style.whiteSpace.startsWith("pre")) run += squeeze(node.data);
-      else node.data.split("\n").forEach((part, n) => (n && endLine(level), (run += squeeze(part))));
+      else if (!node.data.includes("\n") || !style.whiteSpace.startsWith("pre"))
+        run += squeeze(node.data);
+      else
+        node.data.split("\n").forEach((part, n) => (n && endLine(level), (run += squeeze(part))));
     }
   }
 
+  /** Rows line up with their table: a long one would spend a token a row on indenting. */
   function tableRow(el, level, lead) {
     endLine(level);
     row = true;
@@ -85,7 +109,8 @@ function outline(top, { mode, interactive = false, depth = null }) {
       run = "";
     }
     row = false;
-    if (cells.some(Boolean)) add((mode === "ax" ? "row: " : "") + lead + cells.join(" | "), level);
+    if (cells.some(Boolean))
+      add((mode === "ax" ? "row: " : "") + lead + cells.join(" | "), Math.max(level - 1, 0));
   }
 
   function visit(el, level) {
@@ -107,7 +132,11 @@ function outline(top, { mode, interactive = false, depth = null }) {
       const field = shown && tag(el) === "label" && el.control;
       const outer = labelling;
       if (field && surface(field) === el) stylised(field, level);
-      labelling ||= field && top.contains(field) && visible(surface(field)) && label(field).includes(shownText(el, field));
+      labelling ||=
+        field &&
+        top.contains(field) &&
+        visible(surface(field)) &&
+        label(field).includes(shownText(el, field));
       if (!isFrame(el)) content(el, style, level);
       labelling = outer;
       return block && endLine(level);
@@ -116,7 +145,12 @@ function outline(top, { mode, interactive = false, depth = null }) {
     const leaf = tag(el) === "select" || (worded && !shadow(el) && !el.querySelector(HOLDS_MORE));
     const flags = control ? states(el) : [];
     if (scrollable) flags.push("scrollable");
-    put(format.element(el, { kind, text: leaf ? caption(el, kind) : "", control, flags }), level);
+    const text = leaf
+      ? caption(el, kind)
+      : control && interactive
+        ? clip(caption(el, kind), 80)
+        : "";
+    put(format.element(el, { kind, text, control, flags }), level);
     if (isFrame(el)) return visible(el) && add(frameMark(el), level + 1);
     if (leaf) return;
     content(el, style, level + 1);
@@ -158,19 +192,30 @@ function markdown(el) {
   const oneLine = (text) => text.replace(/\s+/g, " ").trim();
   if (kind === "tr" && !el.querySelector(HOLDS_BLOCKS)) {
     const cells = [...el.cells].map((cell) => oneLine(markdown(cell)).replaceAll("|", "\\|"));
-    const rule = el.closest("table")?.querySelector("tr") === el ? `|${" --- |".repeat(cells.length)}\n` : "";
+    const rule =
+      el.closest("table")?.querySelector("tr") === el ? `|${" --- |".repeat(cells.length)}\n` : "";
     return `| ${cells.join(" | ")} |\n${rule}`;
   }
   let text = "";
+  let spaced = !isInline(style); // a space here would be a second one, or begin a line
   for (const node of children(el)) {
-    const part = node instanceof Element ? markdown(node) : node instanceof Text && shown ? squeeze(node.data) : "";
-    text += /^$|[\n ]$/.test(text.slice(-1)) && (text || !isInline(style)) ? part.replace(/^ /, "") : part;
+    const part =
+      node instanceof Element
+        ? markdown(node)
+        : node instanceof Text && shown
+          ? squeeze(node.data)
+          : "";
+    text += spaced && part[0] === " " ? part.slice(1) : part;
+    if (part) spaced = /\s/.test(part.at(-1));
   }
-  const wrap = (before, after) => text.replace(/\S(.*\S)?/s, (all) => before + oneLine(all) + after);
+  const wrap = (before, after) =>
+    text.replace(/\S(.*\S)?/s, (all) => before + oneLine(all) + after);
   if (kind === "br") return "\n";
   if (kind === "hr") return "\n\n---\n\n";
-  if (kind === "img") return shown && el.alt ? `![${clean(el.alt)}](${clip(clean(el.src), 300)})` : "";
-  if (kind === "a" && el.href) text = wrap("[", `](${clip(clean(el.href.baseVal ?? el.href), 2000)})`);
+  if (kind === "img")
+    return shown && el.alt ? `![${clean(el.alt)}](${clip(clean(el.src), 300)})` : "";
+  if (kind === "a" && el.href)
+    text = wrap("[", `](${clip(clean(el.href.baseVal ?? el.href), 2000)})`);
   if (kind === "b" || kind === "strong") text = wrap("**", "**");
   if (kind === "i" || kind === "em") text = wrap("*", "*");
   if (kind === "code") text = wrap("`", "`");
@@ -178,7 +223,8 @@ function markdown(el) {
   if (kind === "blockquote") text = text.trim().replace(/^/gm, "> ");
   if (kind === "li") {
     const list = el.parentNode;
-    const bullet = list instanceof HTMLOListElement ? `${list.start + [...list.children].indexOf(el)}. ` : "- ";
+    const bullet =
+      list instanceof HTMLOListElement ? `${list.start + [...list.children].indexOf(el)}. ` : "- ";
     return bullet + text.trim().replace(/\n+/g, "\n" + " ".repeat(bullet.length)) + "\n";
   }
   if (/^t(head|body|foot)$/.test(kind) || isInline(style)) return text;
@@ -187,14 +233,32 @@ function markdown(el) {
 
 // Finding by description. A query is words from the element's name, and maybe its kind.
 
-const tokens = (text) => text.normalize("NFKC").toLowerCase().match(/[\p{L}\p{M}\p{N}]+|\p{S}/gu) ?? [];
+const tokens = (text) =>
+  text
+    .normalize("NFKC")
+    .toLowerCase()
+    .match(/[\p{L}\p{M}\p{N}]+|\p{S}/gu) ?? [];
 const FILLER = words("the a an for with labelled labeled named called");
-const KINDS = new Map(Object.entries({
-  input: FIELDS, field: FIELDS, box: new Set([...FIELDS, ...TOGGLES]), textbox: FIELDS, text: FIELDS,
-  textarea: FIELDS, bar: FIELDS, editor: FIELDS, search: words("searchbox"), toggle: TOGGLES,
-  dropdown: words("combobox listbox"), select: words("combobox listbox"), icon: CONTROLS,
-  button: words("button radio"), menu: words("menu menuitem"), item: words("menuitem option treeitem"),
-}));
+const KINDS = new Map(
+  Object.entries({
+    input: FIELDS,
+    field: FIELDS,
+    box: new Set([...FIELDS, ...TOGGLES]),
+    textbox: FIELDS,
+    text: FIELDS,
+    textarea: FIELDS,
+    bar: FIELDS,
+    editor: FIELDS,
+    search: words("searchbox"),
+    toggle: TOGGLES,
+    dropdown: words("combobox listbox"),
+    select: words("combobox listbox"),
+    icon: CONTROLS,
+    button: words("button radio"),
+    menu: words("menu menuitem"),
+    item: words("menuitem option treeitem"),
+  }),
+);
 
 /** 3: the query is the name. 2: it is part of the name. 1: its words are all there. 0: no match. */
 function stars(query, el, kind, title) {
@@ -205,7 +269,9 @@ function stars(query, el, kind, title) {
   const essence = named.filter((word) => !FILLER.has(word)).join(" ");
   if (phrase === query.join(" ")) return 3;
   if (!rest.length) return query.some(isKind) ? 1 + query.some((word) => named.includes(word)) : 0;
-  const kept = query.filter((word) => named.includes(word) ? !FILLER.has(word) : rest.includes(word));
+  const kept = query.filter((word) =>
+    named.includes(word) ? !FILLER.has(word) : rest.includes(word),
+  );
   if (essence === kept.join(" ")) return 3;
   // Scripts that put no spaces between words match inside a word.
   const has = (list, word) => list.some((w) => w === word || (word > "\u0e00" && w.includes(word)));
@@ -218,7 +284,8 @@ function stars(query, el, kind, title) {
 
 /** What takes the pointer for `el`: itself, or the label that a page styles in its place. */
 function surface(el) {
-  const tiny = el.offsetWidth < 3 || el.offsetHeight < 3 || el.getBoundingClientRect().right < -scrollX;
+  const tiny =
+    el.offsetWidth < 3 || el.offsetHeight < 3 || el.getBoundingClientRect().right < -scrollX;
   const stylised = TOGGLES.has(role(el)) && (tiny || !visible(el));
   return (stylised && [...(el.labels ?? [])].find(visible)) || el;
 }
@@ -244,25 +311,42 @@ function find(text, limit) {
   const controls = new Set(found.filter((m) => m.control).map((m) => m.el));
   const wrappers = new Set(found.flatMap((m) => [...ancestry(m.el)].slice(1)));
   const echo = ({ el, kind, control }) =>
-    (wrappers.has(el) && !CONTROLS.has(kind)) && !(control && !el.querySelector(HOLDS_MORE)) ||
+    (wrappers.has(el) && !CONTROLS.has(kind) && !(control && !el.querySelector(HOLDS_MORE))) ||
     (!control && [...ancestry(el)].some((up) => controls.has(up) || controls.has(up.control)));
   const modal = select("dialog:modal, [aria-modal=true]").findLast(visible);
   const rank = (m) => m.score * 2 + (m.control ? 3 : 0) + (modal && within(m.el, modal) ? 0.5 : 0);
   const kept = found.filter((m) => !echo(m)).map((m) => ({ ...m, rank: rank(m) }));
   return {
     count: kept.length,
-    matches: kept.sort((a, b) => b.rank - a.rank).slice(0, limit).map((m) => {
-      const { x, y, width, height } = surface(m.el).getBoundingClientRect();
-      const line = `${ref(m.el)} ${m.kind || (m.control ? "generic" : "text")}: ${quote(clip(m.title, 120))}`;
-      const href = m.kind === "link" && !/^(#?$|javascript:)/.test(attr(m.el, "href") ?? "") && m.el.href;
-      return { number: number(m.el), line, stars: m.score, rank: m.rank, href, x: x + width / 2, y: y + height / 2 };
-    }),
+    matches: kept
+      .sort((a, b) => b.rank - a.rank)
+      .slice(0, limit)
+      .map((m) => {
+        const { x, y, width, height } = surface(m.el).getBoundingClientRect();
+        const line = `${ref(m.el)} ${m.kind || (m.control ? "generic" : "text")}: ${quote(clip(m.title, 120))}`;
+        const href =
+          m.kind === "link" && !/^(#?$|javascript:)/.test(attr(m.el, "href") ?? "") && m.el.href;
+        return {
+          number: number(m.el),
+          line,
+          stars: m.score,
+          rank: m.rank,
+          href,
+          x: x + width / 2,
+          y: y + height / 2,
+        };
+      }),
   };
 }
 
 function xpath(expression) {
   try {
-    const result = document.evaluate(expression, document, null, XPathResult.ORDERED_NODE_SNAPSHOT_TYPE);
+    const result = document.evaluate(
+      expression,
+      document,
+      null,
+      XPathResult.ORDERED_NODE_SNAPSHOT_TYPE,
+    );
     return Array.from({ length: result.snapshotLength }, (_, n) => result.snapshotItem(n));
   } catch {
     throw new Refusal(`${quote(expression)} is not an XPath expression that selects nodes.`);
@@ -270,7 +354,8 @@ function xpath(expression) {
 }
 
 function record(node) {
-  const text = (a) => (a.name === "value" && isPassword(a.ownerElement) ? "********" : clip(a.value, 300));
+  const text = (a) =>
+    a.name === "value" && isPassword(a.ownerElement) ? "********" : clip(a.value, 300);
   const el = node.ownerElement ?? [...ancestry(node)][0] ?? document.documentElement;
   const { x, y, width, height } = el.getBoundingClientRect();
   return {
@@ -278,22 +363,39 @@ function record(node) {
     tagName: tag(el),
     id: clip(attr(el, "id") ?? "", 300),
     className: clip(attr(el, "class") ?? "", 300),
-    attributes: Object.fromEntries([...el.attributes].slice(0, 30).map((a) => [clip(a.name, 100), text(a)])),
+    attributes: Object.fromEntries(
+      [...el.attributes].slice(0, 30).map((a) => [clip(a.name, 100), text(a)]),
+    ),
     textContent: node instanceof Attr ? text(node) : clip(clean(node.textContent), 500),
     isVisible: visible(el),
-    boundingBox: { x: Math.round(x), y: Math.round(y), width: Math.round(width), height: Math.round(height) },
+    boundingBox: {
+      x: Math.round(x),
+      y: Math.round(y),
+      width: Math.round(width),
+      height: Math.round(height),
+    },
   };
 }
 
 Object.assign(api, {
   find,
   read({ top, selector, ...how }) {
-    const tops = top ? [element(top)] : selector ? select(selector) : [document.body ?? document.documentElement];
-    if (how.mode !== "markdown") return tops.flatMap((el) => (el ? outline(el, how) : [])).join("\n");
-    return tops.map((el) => (el ? markdown(el) : "")).join("\n\n").replace(/ *\n( *\n)+/g, "\n\n").trim();
+    const tops = top
+      ? [element(top)]
+      : selector
+        ? select(selector)
+        : [document.body ?? document.documentElement];
+    if (how.mode !== "markdown")
+      return tops.flatMap((el) => (el ? outline(el, how) : [])).join("\n");
+    return tops
+      .map((el) => (el ? markdown(el) : ""))
+      .join("\n\n")
+      .replace(/ *\n( *\n)+/g, "\n\n")
+      .trim();
   },
   query(method, expression, pierce, limit) {
-    const nodes = method === "xpath" ? xpath(expression) : select(expression, pierce ? roots() : [document]);
+    const nodes =
+      method === "xpath" ? xpath(expression) : select(expression, pierce ? roots() : [document]);
     return { count: nodes.length, items: nodes.slice(0, limit).map(record) };
   },
   present: (selector, shown) => select(selector).some((el) => !shown || visible(el)),
@@ -307,19 +409,35 @@ Object.assign(api, {
     }
   },
   /** Resolves with the title, once it is not the `known` one. */
-  title: (known) => new Promise((resolve) => {
-    const check = () => document.title !== known && (observer.disconnect(), resolve(document.title));
-    const observer = new MutationObserver(check);
-    observer.observe(document.head ?? document, { subtree: true, childList: true, characterData: true });
-    check();
-  }),
+  title: (known) =>
+    new Promise((resolve) => {
+      const check = () =>
+        document.title !== known && (observer.disconnect(), resolve(document.title));
+      const observer = new MutationObserver(check);
+      observer.observe(document.head ?? document, {
+        subtree: true,
+        childList: true,
+        characterData: true,
+      });
+      check();
+    }),
   summary: () => ({
     title: document.title,
     readyState: document.readyState,
+    framework:
+      Object.keys(FRAMEWORKS).find((key) => document.querySelector(FRAMEWORKS[key])) ?? null,
     elementCount: document.getElementsByTagName("*").length,
   }),
   viewport() {
     const { scrollWidth, scrollHeight } = document.scrollingElement ?? document.documentElement;
-    return { x: scrollX, y: scrollY, width: innerWidth, height: innerHeight, scrollWidth, scrollHeight, devicePixelRatio };
+    return {
+      x: scrollX,
+      y: scrollY,
+      width: innerWidth,
+      height: innerHeight,
+      scrollWidth,
+      scrollHeight,
+      devicePixelRatio,
+    };
   },
 });

@@ -15,7 +15,7 @@ from .call import ToolError
 from .cdp import CdpError
 from .document import FRAME_SECONDS, Document, quoted
 from .jsonrpc import Json
-from .page import Tab
+from .page import VIEWPORT, Tab
 
 MAX_TEXT = 50_000  # characters in one result
 MAX_PAGE = 5_000_000  # characters of one page, kept for reading on
@@ -203,7 +203,9 @@ async def screenshot(
     transparent: bool = False,
 ) -> Picture:
     """One pixel for each CSS pixel, so that a point in the picture is a point to click."""
-    view = await (await tab.documents.main()).call("viewport")
+    view: Json = {"x": 0, "y": 0, "devicePixelRatio": 1, **VIEWPORT}
+    if full_page or not tab.chrome.headless:  # asking can make the picture miss a frame
+        view = await (await tab.documents.main()).call("viewport")
     area = {key: view[key] for key in ("x", "y", "width", "height")}
     if full_page:
         area = {"x": 0, "y": 0, "width": view["scrollWidth"], "height": view["scrollHeight"]}

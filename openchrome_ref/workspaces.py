@@ -7,6 +7,7 @@ import logging
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import UTC, datetime
 from urllib.parse import urlsplit
 
 import attrs
@@ -23,6 +24,7 @@ log = logging.getLogger("openchrome")
 
 MAX_WORKSPACES = 100  # of one tenant
 CHROME_SECONDS = 30  # for the browser process to answer
+PING_SECONDS = 5
 GOODBYE_SECONDS = 1
 
 
@@ -40,6 +42,7 @@ class Workspace:
     used: float = attrs.field(factory=trio.current_time)
     context: Json | None = None  # how DevTools commands name it; empty for the real profile
     tabs: dict[str, Tab] = attrs.field(factory=dict)
+    opening: int = 0  # tabs on their way
 
     def open_to(self, call: Call) -> bool:
         """Whether a call reaches it without its handle: another session's default it does not."""
@@ -57,6 +60,7 @@ class Workspaces:
         self.tabs: dict[str, tuple[Workspace, Tab]] = {}  # by target
         self.chrome: Chrome | None = None
         self.starts = 0
+        self._pings = 0
         self._on_change = on_change
         self._claims: dict[str, Workspace] = {}  # targets of the real profile that we are opening
         self._changing = trio.Lock()  # Chrome is starting or stopping, or a context is being made
@@ -70,9 +74,9 @@ class Workspaces:
             while True:
                 now = trio.current_time()
                 for workspace in list(self.all.values()):
-                    if any(tab.busy for tab in workspace.tabs.values()):
-                        workspace.used = now
-                    elif workspace.used + idle <= now:
+                    times = [workspace.used, *(tab.last_used for tab in workspace.tabs.values())]
+                    workspace.used = now if workspace.opening else max(times)
+                    if workspace.used + idle <= now:
                         self.close(workspace)
                 await trio.sleep_until(min((w.used for w in self.all.values()), default=now) + idle)
 
@@ -127,11 +131,11 @@ class Workspaces:
         for workspace in [w for w in self.all.values() if w.default_of is session]:
             self.close(workspace)
 
-    async def enter(self, workspace: Workspace) -> tuple[Chrome, Json]:
+    async def _enter(self, workspace: Workspace) -> tuple[Chrome, Json]:
         """A running Chrome, and the workspace's context in it."""
         assert self._nursery
         async with self._changing:
-            chrome: Chrome = self.chrome or await self._nursery.start(self._keep_chrome)  # type: ignore[assignment]
+            chrome: Chrome = self.chrome or await self._nursery.start(self._keep_chrome)
             if chrome.real_profile and workspace.tenant == OPERATOR.tenant and workspace.default_of:
                 workspace.context = {}
             if workspace.context is None:
@@ -157,7 +161,14 @@ class Workspaces:
         )
 
     async def open_tab(self, workspace: Workspace) -> Tab:
-        chrome, context = await self.enter(workspace)
+        workspace.opening += 1
+        try:
+            return await self._open_tab(workspace)
+        finally:
+            workspace.opening -= 1
+
+    async def _open_tab(self, workspace: Workspace) -> Tab:
+        chrome, context = await self._enter(workspace)
         if not self._full(workspace):
             made = await _ask(chrome, "Target.createTarget", url="about:blank", **context)
             target = made["targetId"]
@@ -211,6 +222,30 @@ class Workspaces:
 
     # Chrome
 
+    async def health(self) -> Json:
+        """Ping Chrome. Nothing else does: a pipe or socket that breaks tells us by itself."""
+        chrome, start, latency = self.chrome, trio.current_time(), None
+        with trio.move_on_after(PING_SECONDS), suppress(ToolError):
+            if chrome:
+                await chrome.root.send("Browser.getVersion")
+                latency = round((trio.current_time() - start) * 1000, 1)
+        answered = latency is not None
+        self._pings = self._pings + 1 if answered else 0
+        state = "connected" if answered else "unresponsive" if chrome else "disconnected"
+        restarting = bool(self.starts and not chrome and self._changing.locked())
+        return {
+            "connectionState": state,
+            "heartbeatMode": "on-demand",
+            "reconnectCount": max(self.starts - 1, 0),
+            "avgPingLatencyMs": latency,
+            "msSinceLastVerified": 0 if answered else None,
+            "consecutiveSuccesses": self._pings,
+            "lastVerifiedAt": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}" if answered else None,
+            "reconnecting": restarting,
+            "reconnectAttempt": int(restarting),
+            "reconnectNextRetryInMs": None,  # only a call starts Chrome again
+        }
+
     async def stop_chrome(self) -> None:
         async with self._changing:
             if self.chrome:
@@ -218,8 +253,9 @@ class Workspaces:
                 await self._stopped.wait()
 
     async def _keep_chrome(self, task_status: trio.TaskStatus[Chrome]) -> None:
-        self._stop, stopped = trio.CancelScope(), trio.Event()
-        self._stopped = stopped
+        """A failure to start goes to the call that waits; a later one costs only this Chrome."""
+        self._stop, self._stopped = trio.CancelScope(), trio.Event()
+        stopped, starts = self._stopped, self.starts
         try:
             async with open_chrome(self.options) as chrome:
                 self._take_over(chrome)
@@ -230,12 +266,13 @@ class Workspaces:
                         log.error("Chrome has gone away; the next call that needs it starts anew")
                 finally:
                     await self._let_go(chrome)
-        except* ToolError as failure:
+        except* Exception as failure:
             error: BaseException = failure
             while isinstance(error, BaseExceptionGroup):
                 error = error.exceptions[0]
-            log.error("%s", error)
-            raise error from None
+            log.error("Chrome failed: %s", error, exc_info=not isinstance(error, ToolError))
+            if self.starts == starts:
+                raise ToolError(str(error)) from None
         finally:
             stopped.set()
 

@@ -2,14 +2,12 @@
 
 import itertools
 import json
-import os
 import queue
 import re
 import subprocess
 import sys
 import tempfile
 import threading
-import time
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -17,9 +15,11 @@ from pathlib import Path
 from urllib.request import Request, urlopen
 
 import pytest
+from programs import need
+from wire import COMMAND, PATIENCE, environment, until
 
-PATIENCE = 60
-COMMAND = [sys.executable, "-m", "openchrome_ref"]
+from openchrome_ref.chrome import BINARIES
+
 IDS = itertools.count(1)
 HELLO = {
     "protocolVersion": "2025-11-25",
@@ -175,7 +175,7 @@ class Host(Tools):
         return Path(self._stderr.name).read_text()
 
     def url(self):
-        return eventually(lambda: re.search(r"listening on (\S+)\n", self.log()))[1]
+        return until(lambda: re.search(r"listening on (\S+)\n", self.log()))[1]
 
 
 class Remote(Tools):
@@ -203,9 +203,7 @@ class Remote(Tools):
 
 @contextmanager
 def hosting(*flags, **env):
-    inherited = {
-        k: v for k, v in os.environ.items() if not k.startswith(("OPENCHROME_", "CHROME_"))
-    }
+    need("chromium", *BINARIES)
     with (
         tempfile.NamedTemporaryFile() as stderr,
         subprocess.Popen(
@@ -213,8 +211,7 @@ def hosting(*flags, **env):
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=stderr,
-            env=inherited | env,
-            cwd=Path(__file__).parent.parent,
+            env=environment(**env),
         ) as process,
     ):
         try:
@@ -226,14 +223,6 @@ def hosting(*flags, **env):
             with suppress(subprocess.TimeoutExpired):
                 process.wait(PATIENCE)
             process.kill()
-
-
-def eventually(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
-    return value
 
 
 @pytest.fixture

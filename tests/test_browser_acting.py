@@ -6,7 +6,8 @@ import threading
 from urllib.parse import parse_qs
 
 import pytest
-from browsing import Tab, eventually, host, shared_host, show, site
+from browsing import Tab, host, shared_host, show, site
+from wire import until
 
 GO = "<button id=go onclick='log(event.isTrusted)'>Go</button>"
 COVER = "<div id=veil style='position:fixed;inset:0' onclick='log(`veil`)'>Cookies?</div>"
@@ -24,7 +25,8 @@ COVER = "<div id=veil style='position:fixed;inset:0' onclick='log(`veil`)'>Cooki
         f"<div><template shadowrootmode=closed>{GO}</template></div>",
         f"<div><template shadowrootmode=closed>{GO.replace('Go', '<slot></slot>')}</template>"
         "<b>Go</b></div>",
-        f"<div><template shadowrootmode=open>{GO.replace('Go', '<slot></slot>')}</template>Go</div>",
+        f"<div><template shadowrootmode=open>{GO.replace('Go', '<slot></slot>')}</template>"
+        "Go</div>",
         "<div style=cursor:pointer onclick='log(event.isTrusted)'><span>Go</span></div>",
     ],
     ids=["plain", "far down", "in a scroller", "under a header", "open shadow", "closed shadow",
@@ -197,9 +199,13 @@ def test_a_controlled_input_gets_real_events(show, site):
         let state = "", tracked = "";
         Object.defineProperty(i, "value", {
           get() { return native.get.call(i) }, set(v) { native.set.call(i, tracked = v) } });
-        i.addEventListener("input", () => { if (i.value !== tracked) state = i.value; i.value = state });
+        i.addEventListener("input", () => {
+          if (i.value !== tracked) state = i.value;
+          i.value = state;
+        });
         for (const type of ["input", "change", "blur"])
-          document.addEventListener(type, e => log([type, e.target.value, e.isTrusted]), true);</script>""")
+          document.addEventListener(type, e => log([type, e.target.value, e.isTrusted]), true);
+        </script>""")
     tab.call("form_input", ref=tab.ref("Name"), value="Ada")
     assert [site.heard(), site.heard()] == [["input", "Ada", True], ["change", "Ada", True]]
     assert tab.js("state + ' ' + document.activeElement.id") == "Ada i"
@@ -247,8 +253,11 @@ def test_a_value_that_the_page_formats_is_reported(show):
 def test_keys_and_text(show, site):
     tab = show("""<form method=post action=/submit><input name=a value=old aria-label=First>
         <input name=b onkeydown="if (event.altKey && event.key.length == 1)
-          log([event.key, event.code, event.ctrlKey, event.shiftKey])"><button>Go</button></form>""")
-    tab.call("computer", action="key", text="ctrl+a Delete", ref=tab.ref("First"))
+          log([event.key, event.code, event.ctrlKey, event.shiftKey])">
+        <button>Go</button></form>""")
+    tab.call("computer", action="type", text="er", ref=tab.ref("First"))
+    assert 'value="older"' in tab.read()
+    tab.call("computer", action="key", text="ctrl+a Delete")
     tab.call("computer", action="type", text="Hi+ é日本🙂!\t")
     tab.call("computer", action="key", text="Control + Alt + Shift + k  shift+1 plus x BackSpace")
     assert site.heard() == ["K", "KeyK", True, True]
@@ -284,6 +293,21 @@ def test_a_result_says_what_changed(show, site):
     ]
 
 
+def test_a_result_waits_for_what_fades_in(show):
+    tab = show("""<style>#veil { opacity: 0; transition: .2s } #veil.on { opacity: 1 }</style>
+        <div id=veil ontransitionend="panel.hidden = false">&nbsp;</div><p id=panel hidden>Panel</p>
+        <button onclick="veil.className = 'on'">Go</button>""")
+    assert '~ text: "Panel"' in tab.click("Go")
+
+
+def test_a_frame_without_scripts_takes_input(show, site):
+    form = "<form method=post action=/submit><input name=a><button>Go</button></form>"
+    tab = show(f"<iframe sandbox=allow-forms src={site.page(form)}></iframe>")
+    tab.call("form_input", ref=tab.ref("textbox"), value="b")
+    tab.click("Go")
+    assert site.heard() == "a=b"
+
+
 def test_a_slow_page_is_said_to_be_loading_and_the_next_call_waits(show, site):
     gate = threading.Event()
     tab = show(f"<a href={site.page('Slow', gate=gate)}>Go</a>")
@@ -315,7 +339,7 @@ def test_a_popup_that_closes_itself(show, site, host):
     popup = Tab(host, re.search(r"New tab (\w+)", opener.click("Go"))[1])
     assert popup.click("Done").startswith("✓ Clicked")
     assert site.heard() == 1
-    eventually(lambda: len(host.tabs()) == 1)
+    until(lambda: len(host.tabs()) == 1)
     assert "No tab" in popup.error("read_page")
 
 

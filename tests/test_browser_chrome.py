@@ -4,7 +4,6 @@
 import base64
 import json
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -14,7 +13,9 @@ from pathlib import Path
 from urllib.request import urlopen
 
 import pytest
-from browsing import COMMAND, PATIENCE, Remote, eventually, hosting, site
+from browsing import Remote, hosting, site
+from programs import need
+from wire import PATIENCE, cli, until
 
 from openchrome_ref.chrome import BINARIES, FLAGS
 
@@ -63,12 +64,12 @@ def users_chrome(profile, url):
     """A Chrome that the server did not start. Gives its DevTools port."""
     flags = [flag for flag in FLAGS if flag.startswith("--disable-")]
     flags += "--headless", "--no-sandbox", "--no-first-run", "--password-store=basic"
-    binary = next(filter(None, map(shutil.which, BINARIES)))
+    binary = need("chromium", *BINARIES)
     command = [binary, *flags, "--remote-debugging-port=0", f"--user-data-dir={profile}", url]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL, start_new_session=True) as chrome:
         try:
             written = profile / "DevToolsActivePort"
-            yield int(eventually(lambda: written.exists() and written.read_text()).split()[0])
+            yield int(until(lambda: written.exists() and written.read_text()).split()[0])
         finally:
             os.killpg(chrome.pid, signal.SIGKILL)
 
@@ -91,7 +92,7 @@ def test_chrome_and_its_profile_go_with_the_server(site, end):
         else:
             host.process.send_signal(end)
         host.process.wait(PATIENCE)
-        eventually(lambda: not living(processes) and not profile.exists())
+        until(lambda: not living(processes) and not profile.exists())
 
 
 def test_chrome_goes_when_the_host_is_killed(site):
@@ -110,7 +111,7 @@ with browsing.hosting() as host:
             processes = family(host.pid)
         finally:
             host.kill()
-    eventually(lambda: not living(processes))
+    until(lambda: not living(processes))
 
 
 def test_a_missing_chrome_says_how_to_get_one(tmp_path):
@@ -150,7 +151,7 @@ def test_after_a_crash_or_a_stop_the_next_call_starts_afresh(site):
             assert running.result(PATIENCE)["isError"]
             assert "it crashed, or Chrome has stopped" in tab.error("read_page")
             assert host.tabs() == []
-            eventually(lambda: not set(renderers) & family(host.process.pid).keys())  # noqa: B023
+            until(lambda: not set(renderers) & family(host.process.pid).keys())  # noqa: B023
         assert "Chrome has gone away" in host.log()
         tab = host.open(url, workspace=workspace)
         assert host.json("oc_connection_health")["reconnectCount"] == 1
@@ -158,7 +159,7 @@ def test_after_a_crash_or_a_stop_the_next_call_starts_afresh(site):
         assert tab.read() == "Here"
         processes = family(host.process.pid)
         assert host.call("oc_stop").startswith("OpenChrome stopped successfully.")
-        eventually(lambda: not living(processes))
+        until(lambda: not living(processes))
         assert host.open(url).read() == "Here"
 
 
@@ -179,10 +180,12 @@ def test_a_named_profile_is_kept_and_is_the_default_workspaces_alone(site, tmp_p
 
 def test_attaching(site, tmp_path):
     own, keys = site.page("<script>log(1)</script>", headers=KEEP), tmp_path / "keys"
-    create = [*COMMAND, "admin", "keys", "create", "--tenant", "acme", "--scope", "write"]
     env = {"OPENCHROME_API_KEYS_PATH": str(keys), "OPENCHROME_TRANSPORT": "both"}
-    key = subprocess.check_output(create, env=os.environ | env, text=True).strip()
-    noise = """<canvas id=c width=1500 height=1500></canvas><button onclick=log(2)>Go</button><script>
+    key = cli(
+        "admin", "keys", "create", "--tenant", "acme", "--scope", "write", **env
+    ).stdout.strip()
+    noise = """<canvas id=c width=1500 height=1500></canvas><button onclick=log(2)>Go</button>
+        <script>
         const pixels = new ImageData(1500, 1500);
         pixels.data.forEach((_, n) => pixels.data[n] = Math.random() * 256);
         c.getContext("2d").putImageData(pixels, 0, 0)</script>"""
@@ -206,7 +209,7 @@ def test_attaching(site, tmp_path):
                 assert "Failed to fetch" in tab.error("javascript_tool", code=fetching)
                 redirect = site.page(status=302, headers={"Location": endpoint})
                 assert "ERR_BLOCKED_BY_CLIENT" in host.error("navigate", url=redirect)
-        eventually(lambda: pages(port) == [own])
+        until(lambda: pages(port) == [own])
 
 
 def test_a_port_with_no_chrome(site, closed_port):

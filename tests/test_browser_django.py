@@ -9,8 +9,11 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from browsing import COMMAND
 from mcp import Client, StdioServerParameters
+from programs import need
+from wire import COMMAND, environment
+
+from openchrome_ref.chrome import BINARIES
 
 
 @pytest.fixture
@@ -24,7 +27,10 @@ def admin(tmp_path):
 
 
 async def test_sign_in_search_edit_save_and_delete(admin, tmp_path):
-    server = StdioServerParameters(command=COMMAND[0], args=[*COMMAND[1:], "--headless"])
+    need("chromium", *BINARIES)
+    server = StdioServerParameters(
+        command=COMMAND[0], args=[*COMMAND[1:], "--headless"], env=environment()
+    )
     async with Client(server) as client:
         tab = {}
 
@@ -69,7 +75,8 @@ async def test_sign_in_search_edit_save_and_delete(admin, tmp_path):
     with closing(sqlite3.connect(tmp_path / "db")) as db:
         edited = "select first_name, is_staff from auth_user where username = 'user142'"
         assert db.execute(edited).fetchall() == [("Zoë", 1)]
-        granted = "select codename from auth_user_user_permissions join auth_permission p on permission_id = p.id"
+        granted = """select codename from auth_user_user_permissions
+            join auth_permission on permission_id = auth_permission.id"""
         assert db.execute(granted).fetchall() == [("view_user",)]
         names = {name for (name,) in db.execute("select username from auth_user")}
         assert {f"user{n}" for n in range(150)} - names == {"user143"}

@@ -9,7 +9,8 @@ import struct
 import threading
 
 import pytest
-from browsing import PATIENCE, eventually, host, shared_host, show, site
+from browsing import host, shared_host, show, site
+from wire import PATIENCE, until
 
 FORM = """<title>Order</title><h1>Your order</h1><p>Two <b>large</b> pies.</p>
 <form id=f><label>Name <input id=n value=Ada></label>
@@ -29,7 +30,7 @@ def test_navigate_reports_where_it_arrived(host, site):
     result = host.json("navigate", url=site.page(status=302, headers={"Location": end}))
     assert (result["url"], result["title"], result["status"]) == (end, "End", 200)
     assert result["created"]
-    assert result["readiness"] == {"readyState": "complete", "domStable": True}
+    assert result["readiness"] == {"readyState": "complete", "domStable": True, "framework": None}
 
 
 @pytest.mark.parametrize("status, html", [(404, "Sorry"), (500, "")])
@@ -81,7 +82,7 @@ def test_neither_a_redirect_nor_a_script_reaches_a_file(show, site, tmp_path):
 
 
 def test_urls_as_people_type_them(host, site):
-    url = site.page("<title>T</title>")
+    url = site.page("<title>T</title>") + "?ids[0]=1&cursor=2"
     assert host.json("navigate", url=f"  {url.removeprefix('http://')}\r\n")["url"] == url
     assert host.json("navigate", url="About:Blank")["url"] == "about:blank"
 
@@ -108,7 +109,8 @@ def test_an_image_that_never_comes_does_not_stop_the_work(host, site):
     gate = threading.Event()
     result = host.json("navigate", url=site.page(f"Here<img src={site.page(gate=gate)}>"))
     gate.set()
-    assert result["readiness"] == {"readyState": "interactive", "domStable": False}
+    assert result["readiness"]["readyState"] == "interactive"
+    assert not result["readiness"]["domStable"]
 
 
 def test_dom_mode(show):
@@ -159,8 +161,8 @@ def test_markdown_mode(show, site):
 
 @pytest.mark.parametrize("mode", ["dom", "ax", "markdown"])
 def test_frames_and_shadow_roots_are_read_in_place(show, site, mode):
-    inner = site.page("Three")
-    tab = show(f"""One<iframe src={site.page(f"Two<iframe src={inner}></iframe>", host="localhost")}>
+    inner = site.page(f"Two<iframe src={site.page('Three')}></iframe>", host="localhost")
+    tab = show(f"""One<iframe src={inner}>
         </iframe><iframe sandbox srcdoc=Four></iframe><iframe hidden srcdoc=Zero></iframe>
         <div><template shadowrootmode=open><p>Five</p><slot></slot></template>Six</div>
         <div><template shadowrootmode=closed><slot></slot><p>Eight</p></template>Seven</div>""")
@@ -358,6 +360,14 @@ def test_a_hung_page_costs_only_its_own_tab(show, site):
     assert "No tab" in hung.error("read_page")
 
 
+def test_a_hung_page_can_be_left(show, site):
+    tab = show("<script>onmessage = () => { log('spinning'); while (true); }</script>")
+    tab.js("postMessage(0)")
+    site.heard()
+    tab.call("navigate", url=site.page("Free"))
+    assert tab.read() == "Free"
+
+
 def test_a_hung_frame_costs_only_itself(show, site):
     spin = "<script>onmessage = () => { log('spinning'); while (true); }</script>"
     tab = show(f"Outer<iframe src={site.page(spin, host='localhost')}></iframe>")
@@ -381,6 +391,6 @@ def test_calls_on_a_tab_keep_their_order_and_a_cancelled_one_lets_go(show, site,
 def test_the_list_of_tabs_follows_the_pages(show, host):
     tab = show("<title>Old</title>")
     tab.js("document.title = 'New'")
-    eventually(lambda: [t["title"] for t in host.tabs()] == ["New"])
+    until(lambda: [t["title"] for t in host.tabs()] == ["New"])
     result = host.json("tabs_close", tabIds=[tab.id, "nope"])
     assert (result["success"], result["closed"], result["failed"]) == (False, [tab.id], ["nope"])

@@ -2,13 +2,12 @@
 # ruff: noqa: F401, F811 (fixtures are imported)
 
 import json
-import os
-import subprocess
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from browsing import COMMAND, Remote, Tab, eventually, hosting, site
+from browsing import Remote, Tab, hosting, site
+from wire import cli, until
 
 TOKEN = "the-shared-token-of-these-tests"
 DASHBOARD = Path(__file__).parent.parent / "docs" / "dashboard.html"
@@ -20,8 +19,8 @@ def running(tmp_path_factory):
     env = {"OPENCHROME_API_KEYS_PATH": str(folder / "keys"), "OPENCHROME_AUTH_TOKEN": TOKEN}
 
     def key(tenant, scope):
-        create = [*COMMAND, "admin", "keys", "create", "--tenant", tenant, "--scope", scope]
-        return subprocess.check_output(create, env=os.environ | env, text=True).strip()
+        create = "admin", "keys", "create", "--tenant", tenant, "--scope", scope
+        return cli(*create, **env).stdout.strip()
 
     keys = {
         "acme": key("acme", "write"),
@@ -129,7 +128,7 @@ def test_an_idle_workspace_closes_but_not_during_a_call(site):
         tab = host.open(site.page("Here"))
         tab.call("computer", action="wait", duration=2)
         assert len(host.tabs()) == 1
-        eventually(lambda: not host.tabs())
+        until(lambda: not host.tabs())
 
 
 def test_the_tool_list(daemon):
@@ -158,7 +157,7 @@ def test_the_dashboard_follows_a_stdio_host(site):
         dashboard = viewer.open(page)
 
         def shows(text):
-            eventually(lambda: text in dashboard.read())
+            until(lambda: text in dashboard.read())
 
         dashboard.call("form_input", ref=dashboard.ref("Server"), value=host.url())
         for token, status in (("wrong", "refused the token"), (TOKEN, "Live: 0 open.")):

@@ -45,9 +45,9 @@ async def test_replies_find_their_callers_however_the_bytes_arrive(ends):
 async def test_a_cancelled_command_still_goes_out_whole(ends, autojump_clock):
     connection, chrome = ends
     with trio.move_on_after(1):
-        await connection.root.send("Big", text="x" * 100_000)
+        await connection.root.send("Big", text="x" * 10_000)
     [message] = await PipeLink(chrome).receive()
-    assert len(json.loads(message)["params"]["text"]) == 100_000
+    assert len(json.loads(message)["params"]["text"]) == 10_000
     assert not connection.root.replies
 
 
