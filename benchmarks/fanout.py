@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import statistics
 import time
 
@@ -11,7 +12,7 @@ from . import listeners, servers
 from .bench import FAILURES, Bench, Failed
 from .listeners import Crowd
 from .messages import ERAS
-from .results import LOAD_CPU, OURS, YOURS, Figures, Target
+from .results import LOAD_CPU, OURS, Figures, Target
 from .servers import FASTMCP, PYTHON, TYPESCRIPT
 
 PLOT = "deliveries/s"
@@ -21,14 +22,15 @@ TARGETS = [
     Target("*", "KiB per stream", 2),
 ]
 BURSTS = {"one at a time": 1, "bursts of 100": 100}
+# Deliveries in one broadcast. Ten times as many take that peer 20 s or more: ask with --server.
+REACH = {TYPESCRIPT: 100_000, PYTHON: 10_000, FASTMCP: 10_000}
 
 
 @attrs.frozen
 class Audience:
     size: int
     stalled: bool = False
-    # One burst takes the Python peers 10 s at 1,000 listeners, and minutes at 10,000.
-    everyone: bool = True
+    everyone: bool = True  # or else, unless asked for, only the fastest peer
     headline: bool = False
 
 
@@ -76,11 +78,13 @@ def _compare(bench: Bench, names: list[str], era: str, label: str, audience: Aud
             if memory:
                 bench.record(label, name, memory)
         for case, count in cases.items():
-            # A million deliveries take the fastest peer up to a minute, so it has to be asked for.
-            million = count * audience.size >= 1_000_000
-            asked = {n: c for n, c in crowds.items() if n in (OURS, YOURS, *bench.servers)}
-            turn = functools.partial(measure, count, bench.seconds / 2)
-            bench.compare(case, asked if million else crowds, turn)
+            able = {
+                name: crowd
+                for name, crowd in crowds.items()
+                if name in bench.servers or count * audience.size <= REACH.get(name, math.inf)
+            }
+            turn = functools.partial(measure, count, bench.seconds / 3)
+            bench.compare(case, able, turn)
 
 
 def _gather(crowd: Crowd, audience: Audience) -> Figures:

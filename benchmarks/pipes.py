@@ -66,7 +66,7 @@ def compare_round_trips(
             on_node = programs[name].command[0] == "node"  # whose compiler needs a while
             round_trips(Traffic(32, 32), bench.seconds * (3 if on_node else 0.2), client)
         for case, traffic in cases.items():
-            bench.compare(case, clients, functools.partial(round_trips, traffic, bench.seconds / 2))
+            bench.compare(case, clients, functools.partial(round_trips, traffic, bench.seconds / 3))
 
 
 def round_trips(traffic: Traffic, seconds: float, client: PipeClient) -> Figures:
