@@ -144,8 +144,7 @@ class Action:
         async def attempt() -> None:
             document, number = element = await locate()
             x, y, name = await self._aim(element, enabled=mouse.clicks > 0)
-            chain = await self._watch(document)
-            guarded = chain if mouse.clicks else []
+            guarded = self._watch(document)
             for each in guarded:
                 await each.call("guard", number if each is document else None)
             self.said = say(name)
@@ -168,8 +167,7 @@ class Action:
         if not (0 <= x < view["width"] and 0 <= y < view["height"]):
             size = f"{view['width']}x{view['height']}"
             raise ToolError(f"({x:g}, {y:g}) is outside the {size} viewport. Scroll, or use a ref.")
-        for document, _ in await self.tab.documents.ask_all("summary"):
-            await self._watch(document)
+        self.watched = [document for document, _ in await self.tab.documents.ask_all("watch")]
 
     async def viewport(self) -> Json:
         async def read() -> Json:
@@ -203,7 +201,7 @@ class Action:
 
         async def attempt() -> None:
             element = await locate()
-            await self._watch(element[0])
+            self._watch(element[0])
             found.append(await self._aim(element, enabled=False))
 
         await self._when_ready(attempt)
@@ -228,7 +226,7 @@ class Action:
         """Whether typing would go into a password field."""
         document: Document | None = await self.tab.steadily(self.tab.documents.main)
         while document:
-            await self._watch(document)
+            self._watch(document)
             focus = await document.call("focused")
             if "frame" not in focus:
                 return bool(focus["secret"])
@@ -269,7 +267,7 @@ class Action:
         if field["kind"] == "toggle":
             return await self._toggle(locate, value)
         await self._when_ready(ready)
-        await self._watch(document)
+        self._watch(document)
         if field["kind"] == "select":
             return await self._select(element, value)
         shown = "********" if field["secret"] else value
@@ -330,15 +328,18 @@ class Action:
 
     # What changed
 
-    async def _watch(self, document: Document) -> list[Document]:
-        """Start noting changes in a document and those around it, which are returned."""
+    def _watch(self, document: Document) -> list[Document]:
+        """Start noting changes in a document and those around it, which are returned.
+
+        Input overtakes commands, so await a call of the document before sending any.
+        """
         chain = [document]
         while chain[-1].parent:
             chain.append(chain[-1].parent)
         for each in reversed(chain):
             if each not in self.watched:
                 self.watched.append(each)
-                await each.call("watch")  # input would overtake a command that was only posted
+                each.post("watch")
         return chain
 
     async def settle(self, ms: float) -> None:

@@ -62,6 +62,9 @@ FLAGS = (
     "--disable-default-apps",
     "--disable-field-trial-config",
     "--disable-sync",
+    # The switches above leave two calls home, and these have nowhere to go.
+    "--component-updater=url-source=about:blank",
+    '--gaia-config-contents={"urls":{"list_accounts_url":{"url":"about:blank"}}}',
     # Tabs work at once, so none may be slowed for being in the background.
     "--disable-background-timer-throttling",
     "--disable-backgrounding-occluded-windows",

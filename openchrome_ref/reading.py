@@ -13,7 +13,7 @@ import trio
 
 from .call import ToolError
 from .cdp import CdpError
-from .document import FRAME_SECONDS, Document, quoted
+from .document import FRAME_SECONDS, Document, one_line, quoted
 from .jsonrpc import Json
 from .page import VIEWPORT, Tab
 
@@ -168,7 +168,7 @@ async def holds(tab: Tab, code: str, *, read_only: bool) -> bool:
             result = _unless_thrown(await send("Runtime.callFunctionOn", **call, **how))
     except ToolError as error:
         # What an expression reads may just not be there yet.
-        if re.match('JavaScript error: "(Type|Reference)Error', str(error)):
+        if re.match("JavaScript error: (Type|Reference)Error", str(error)):
             return False
         raise
     finally:
@@ -180,7 +180,7 @@ def _unless_thrown(reply: Json) -> Json:
     if details := reply.get("exceptionDetails"):
         thrown = details.get("exception", {})
         text = thrown.get("description") or str(thrown.get("value", details["text"]))
-        raise ToolError("JavaScript error: " + quoted(text.partition("\n    at ")[0], 2000))
+        raise ToolError("JavaScript error: " + one_line(text.partition("\n    at ")[0], 2000))
     result: Json = reply["result"]
     return result
 

@@ -62,8 +62,10 @@ def closed_port():
 @contextmanager
 def users_chrome(profile, url):
     """A Chrome that the server did not start. Gives its DevTools port."""
-    flags = [flag for flag in FLAGS if flag.startswith("--disable-")]
-    flags += "--headless", "--no-sandbox", "--no-first-run", "--password-store=basic"
+    flags = [
+        flag for flag in FLAGS if flag not in ("--remote-debugging-pipe", "--no-startup-window")
+    ]
+    flags += "--headless", "--no-sandbox", "--password-store=basic"
     binary = need("chromium", *BINARIES)
     command = [binary, *flags, "--remote-debugging-port=0", f"--user-data-dir={profile}", url]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL, start_new_session=True) as chrome:
