@@ -23,7 +23,7 @@ HERE = Path(__file__).parent
 PAGE = HERE.parent / "docs" / "benchmarks.md"
 
 
-def parse_arguments() -> argparse.Namespace:
+def parse_arguments(words: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)} (default: all but soak)")
@@ -39,7 +39,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--out", type=Path, default=HERE / "results", help="where JSON, tables and plots go")
     add("--docs", action="store_true", help="also rewrite the figures in docs/benchmarks.md")
     add("--saved", action="store_true", help="measure nothing: report the JSON in --out")
-    args = parser.parse_args()
+    args = parser.parse_args(words)
 
     args.suites = args.suites or (
         HTTP_SUITES if args.url else QUICK_SUITES if args.quick else USUAL_SUITES
@@ -108,7 +108,7 @@ def run_suite(suite: str, args: argparse.Namespace) -> Results:
 
 def main() -> int:
     """Fail if our server did, or if nothing was measured. A missed target only shows."""
-    args = parse_arguments()
+    args = parse_arguments(sys.argv[1:])
     args.out.mkdir(parents=True, exist_ok=True)
     os.sched_setaffinity(0, [LOAD_CORE])
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -3,6 +3,8 @@
 import contextlib
 import http.server
 import json
+import re
+import shlex
 import subprocess
 import sys
 import threading
@@ -13,7 +15,7 @@ from programs import ROOT, need
 sys.path.insert(0, str(ROOT))  # the benchmarks are not installed with the package
 
 from benchmarks import report, servers
-from benchmarks.__main__ import SUITES
+from benchmarks.__main__ import PAGE, SUITES, parse_arguments
 from benchmarks.results import LOAD_CPU, OURS, Results, Target
 
 
@@ -36,10 +38,21 @@ def test_suite_runs_and_has_its_place_on_the_page(suite, tmp_path):
     assert ("![" in text) == (tmp_path / f"benchmarks-{suite}.png").exists()
 
     page = tmp_path / "page.md"
-    page.write_text((ROOT / "docs" / "benchmarks.md").read_text())
+    page.write_text(PAGE.read_text())
     report.replace_section(page, suite, "stale\n")
     report.replace_section(page, suite, text)
     assert f"<!-- {suite} -->\n{text}<!-- /{suite} -->" in page.read_text()
+
+
+def test_the_commands_and_options_on_the_page_are_the_runners():
+    prose = re.sub(r"<!-- (\w+) -->.*?<!-- /\1 -->", "", PAGE.read_text(), flags=re.DOTALL)
+    commands = re.findall(r"^tox -e bench(?: --)?(.*)", prose, re.MULTILINE)
+    assert commands
+    for command in commands:
+        parse_arguments(shlex.split(command.replace("$!", "1"), comments=True))
+    options = {f"--{name}" for name in vars(parse_arguments([])) if name != "suites"}
+    table = "".join(re.findall(r"^\| `--[^|]*", prose, re.MULTILINE))
+    assert set(re.findall(r"--\w+", table)) | {"--quick"} == options
 
 
 def test_url_measures_a_running_server(tmp_path):
