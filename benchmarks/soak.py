@@ -23,6 +23,7 @@ TENANTS = ["red", "green", "blue"]
 STALL_SECONDS = 45  # longer than the server's deadlines, so that they come due
 MOST_STALLED = 50  # for each client
 SLACK_MIB = 8  # the allocator gives memory back in arenas, and not all of it
+EXCEPTION = r"Traceback| at \S+\.py:\d+"  # as Python prints one, and as the server logs one
 COUNTS = {"trio tasks": "trio_tasks", "descriptors": "open_fds", "sessions": "session_count"}
 
 
@@ -39,12 +40,10 @@ def run(bench: Bench) -> None:
             )
             try:
                 _soak(bench, admin, tenants)
-                if "Traceback" in child.log():
-                    raise Failed("the log has a traceback")
+                if re.search(EXCEPTION, child.log()):
+                    raise Failed("the log has an exception")
             except FAILURES as error:
-                log = child.log()
-                start = log.find("Traceback") if "Traceback" in log else -500
-                bench.fail("soak", OURS, Failed(f"{error}; log: {log[start:][:3000]!r}"))
+                bench.fail("soak", OURS, Failed(f"{error}; log: {child.log()[:3000]!r}"))
 
 
 def _soak(bench: Bench, admin: Endpoint, tenants: list[Endpoint]) -> None:
