@@ -157,7 +157,7 @@ function guard(n) {
   unguard();
   missed = null;
   unguard = intercept(PRESS, (event) => {
-    if (!event.isTrusted) return;
+    if (!event.isTrusted || (!missed && event.type !== "pointerdown")) return;
     if (!missed && el && hits(el, event.clientX, event.clientY)) return unguard();
     missed ??= covered(event.clientX, event.clientY).why;
     event.preventDefault();
@@ -215,9 +215,9 @@ let calm = null; // resolves when the page has had its turn after what happened 
 let scrolled = null;
 let unwatch = () => {};
 
-// Pages answer a gesture by the next frame, and a new value or a change of their own in a task.
-function stir(gesture) {
-  calm = Promise.all([calm, gesture ? frame().then(task) : task()]).then(() => {});
+// Pages answer a gesture or a response by the next frame, and a new value or a change of their own in a task.
+function stir(slowly) {
+  calm = Promise.all([calm, slowly ? frame().then(task) : task()]).then(() => {});
 }
 
 function watch() {
@@ -317,14 +317,16 @@ Object.assign(api, {
     if (!keepWatching) unwatch();
   },
 
-  /** Resolves once the page has had its turn and changed nothing, or after `ms`. */
-  async quiet(ms) {
+  /** The changes, once the page has had a turn without making more, or after `ms`. */
+  async quiet(ms, answered) {
+    if (answered) stir(true); // a response is drawn some tasks after it arrives
     const until = performance.now() + ms;
     for (let awaited; awaited !== calm && performance.now() < until;) {
       await (awaited = calm);
       const running = transitions().map((animation) => animation.finished);
       if (running.length) await Promise.allSettled(running).then(() => stir(true));
     }
+    return changes();
   },
 
   /** Resolves at the next change, or after `ms`. */

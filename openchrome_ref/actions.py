@@ -79,6 +79,7 @@ class Action:
         tab.popups.clear()
         tab.notes.clear()
         tab.requests.clear()
+        tab.answered = False
 
     def report(self, *, events: bool = True, changes: bool = True) -> str:
         lines = [self.said, *(self.events if events or self.tab.dialog else [])]
@@ -163,18 +164,11 @@ class Action:
         await self._mouse(x, y, mouse)
 
     async def _check_point(self, x: float, y: float) -> None:
-        view = await self.viewport()
+        view = await self.tab.ask("viewport")
         if not (0 <= x < view["width"] and 0 <= y < view["height"]):
             size = f"{view['width']}x{view['height']}"
             raise ToolError(f"({x:g}, {y:g}) is outside the {size} viewport. Scroll, or use a ref.")
         self.watched = [document for document, _ in await self.tab.documents.ask_all("watch")]
-
-    async def viewport(self) -> Json:
-        async def read() -> Json:
-            view: Json = await (await self.tab.documents.main()).call("viewport")
-            return view
-
-        return await self.tab.steadily(read)
 
     async def _mouse(self, x: float, y: float, mouse: Mouse) -> None:
         events: list[Json] = [{"type": "mouseMoved"}]
@@ -353,19 +347,21 @@ class Action:
                 for popup in tab.popups
             )
 
-        with trio.move_on_after(ms / 1000):
+        with trio.move_on_after(ms / 1000) as waiting:
             while True:
                 await tab.until(idle)
-                for document in self.watched:
-                    with tab.unless_leaving(document):
-                        await document.call("quiet", ms)
-                if idle():
+                answered, tab.answered = tab.answered, False
+                await self._note_changes("quiet", ms, answered)
+                if idle() and not tab.answered:
                     break
+        if waiting.cancelled_caught:
+            with trio.move_on_after(FRAME_SECONDS):
+                await self._note_changes("changes")
         tab.popup_due = False
         if tab.stage == "requested":  # and never begun, like a mailto: link
             tab.stage = "loaded"
-        with trio.move_on_after(FRAME_SECONDS):
-            await self._note_changes()
+        if any(not each.alive and each.parent and each.parent.alive for each in self.watched):
+            self.events.append("A frame navigated or closed.")
         if tab.stage == "started":
             self.events.append("A page is still loading.")
         if tab.navigations != self._navigations and (tab.url != self._url or not self.changes):
@@ -379,13 +375,11 @@ class Action:
         if tab.requests and tab.stage != "started":
             self.events.append(f"Requests still running: {len(tab.requests)}.")
 
-    async def _note_changes(self) -> None:
+    async def _note_changes(self, name: str, *args: object) -> None:
+        self.changes = []
         for document in self.watched:
-            if document.alive:
-                with self.tab.unless_leaving(document):
-                    self.changes += map(document.show, await document.call("changes"))
-            elif document.parent and document.parent.alive:
-                self.events.append("A frame navigated or closed.")
+            with self.tab.unless_leaving(document):
+                self.changes += map(document.show, await document.call(name, *args))
 
 
 def _formats(held: str, value: str) -> bool:

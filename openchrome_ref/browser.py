@@ -163,7 +163,7 @@ class Browser:
             if kind == "navigation":
                 return tab.navigations != tab.navigations_seen
             if kind == "url_match":
-                return bool(await (await tab.documents.main()).call("urlMatches", value))
+                return bool(await tab.ask("urlMatches", value))
             hidden = kind == "selector_hidden"
             answers = await tab.documents.ask_all("present", value, args.visible or hidden)
             return any(there for _, there in answers) != hidden
@@ -491,7 +491,7 @@ async def _pointer(act: Action, args: arguments.Computer) -> None:
         if args.ref:
             x, y, _ = await act.reveal(act.by_ref(args.ref))
         else:
-            view = await act.viewport()
+            view = await act.tab.ask("viewport")
             x, y = args.coordinate or (view["width"] / 2, view["height"] / 2)
         across, down = (args.scroll_amount * step for step in DIRECTIONS[args.scroll_direction])
         await act.scroll(

@@ -4,7 +4,7 @@ import re
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 from urllib.parse import urlsplit
 
 import trio
@@ -78,6 +78,7 @@ class Tab:
         self.status: int | None = None
         self.failure: str | None = None
         self.requests: dict[str, str] = {}  # still running; with the frame, if for a document
+        self.answered = False  # one of them has ended since an action last looked
         self.dialog: Json | None = None
         self.gone: str | None = None
         self.notes: list[str] = []  # what has happened beside the page, for an action's result
@@ -126,7 +127,7 @@ class Tab:
             case "Network.responseReceived" if main and event["type"] == "Document":
                 self.status, self.failure = event["response"]["status"], None
             case "Network.loadingFinished" | "Network.loadingFailed":
-                self.requests.pop(event["requestId"], None)
+                self.answered |= self.requests.pop(event["requestId"], None) is not None
                 if event["requestId"] == self._request and not event.get("canceled", True):
                     self.failure = event["errorText"]
             case "Page.frameRequestedNavigation" if main and event["disposition"] == "currentTab":
@@ -340,12 +341,16 @@ class Tab:
         with suppress(CdpError):  # navigating is a change too
             await (await self.documents.main()).call("change", interval_ms)
 
-    async def summary(self) -> Json:
-        async def read() -> Json:
-            summary: Json = await (await self.documents.main()).call("summary")
-            return summary
+    async def ask(self, name: str, *args: object) -> Any:
+        """Call the script in the main document."""
 
-        summary = await self.steadily(read)
+        async def call() -> Any:
+            return await (await self.documents.main()).call(name, *args)
+
+        return await self.steadily(call)
+
+    async def summary(self) -> Json:
+        summary: Json = await self.ask("summary")
         self.update(title=summary["title"])
         return summary
 

@@ -205,7 +205,7 @@ async def screenshot(
     """One pixel for each CSS pixel, so that a point in the picture is a point to click."""
     view: Json = {"x": 0, "y": 0, "devicePixelRatio": 1, **VIEWPORT}
     if full_page or not tab.chrome.headless:  # asking can make the picture miss a frame
-        view = await (await tab.documents.main()).call("viewport")
+        view = await tab.ask("viewport")
     area = {key: view[key] for key in ("x", "y", "width", "height")}
     if full_page:
         area = {"x": 0, "y": 0, "width": view["scrollWidth"], "height": view["scrollHeight"]}

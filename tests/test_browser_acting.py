@@ -282,8 +282,8 @@ def test_a_result_says_what_changed(show, site):
     data = site.page("Fetched")
     tab = show(f"""<p id=old>Old news</p><div id=panel hidden>Panel</div><button onclick="
         old.remove(); panel.hidden = false; history.pushState(0, '', '/next');
-        fetch('{data}').then(r => r.text()).then(() =>
-          document.body.insertAdjacentHTML('beforeend', '<a href=/x>Fresh</a>'))">Go</button>""")
+        fetch('{data}').then(r => r.text()).then(() => setTimeout(() =>
+          document.body.insertAdjacentHTML('beforeend', '<a href=/x>Fresh</a>')))">Go</button>""")
     assert tab.click("Go").splitlines()[1:] == [
         f"Navigated to http://127.0.0.1:{site.server_port}/next",
         "[DOM Delta]",
