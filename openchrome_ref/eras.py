@@ -68,6 +68,7 @@ class Eras:
             self._record("in", channel, None, data)
             self.refuse(error, channel)
             return
+        del data
         if parts is None:
             await self._serve(value, channel)
             return
@@ -318,28 +319,32 @@ class Eras:
 
     async def _listen(self, call: Call) -> None:
         """2026-07-28, Subscriptions."""
-        channel = call.channel
-        wanted = fanout.read_filter(jsonrpc.expect(call.params, "notifications", dict))
         listener = fanout.Listener(call.principal.tenant, tag := jsonrpc.dumps(call.id))
         if len(tag) > fanout.MAX_SUBJECT:  # It is repeated in every event.
             raise jsonrpc.invalid(f"the id is longer than {fanout.MAX_SUBJECT} characters")
-        listener.trace = call.trace
-        self._subscriptions[ended := trio.Event()] = channel.transport
+        self._subscriptions[ended := trio.Event()] = call.transport
         try:
-            granted = await self.handler.subscribe(call, listener, wanted)
-            meta = {"_meta": {SUBSCRIPTION_KEY: call.id}}
-            acknowledged = "notifications/subscriptions/acknowledged"
-            call.send(jsonrpc.request(None, acknowledged, {"notifications": granted} | meta))
-            listener.attach(channel.stream())
+            await self._acknowledge(call, listener)
             await ended.wait()
             await self.handler.fanout.settle()
             listener.finish()
         finally:
             listener.close()
             del self._subscriptions[ended]
-        self._succeed(call, meta)
-        if channel.headers is None:  # On a pipe, this is what closes the stream.
+        self._succeed(call, {"_meta": {SUBSCRIPTION_KEY: call.id}})
+        if call.channel.headers is None:  # On a pipe, this is what closes the stream.
             call.send(jsonrpc.request(None, "notifications/cancelled", {"requestId": call.id}))
+
+    async def _acknowledge(self, call: Call, listener: fanout.Listener) -> None:
+        wanted = fanout.read_filter(jsonrpc.expect(call.params, "notifications", dict))
+        granted = await self.handler.subscribe(call, listener, wanted)
+        params = {"notifications": granted, "_meta": {SUBSCRIPTION_KEY: call.id}}
+        call.send(jsonrpc.request(None, "notifications/subscriptions/acknowledged", params))
+        listener.trace = call.trace
+        listener.attach(call.channel.stream())
+        # A stream may last for days, and has no more use for its request.
+        call.params.clear()
+        call.capabilities = call.client = _NOTHING
 
     async def follow_lists(self, channel: Channel, listener: fanout.Listener) -> None:
         """Subscribe a legacy stream that has no session to the changes of every list."""

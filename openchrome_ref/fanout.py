@@ -76,6 +76,10 @@ class Event:
         return cls(((method, subject), tenant), plain, (tagged.removesuffix(b"0}}}"), b"}}}"))
 
 
+# One object for each list, so that a backlog of its changes costs a pointer for each.
+LIST_EVENTS = {name.removesuffix("ListChanged"): Event.of(m) for name, m in LIST_CHANGES.items()}
+
+
 class _Backlog:
     """Events in order. Past the bound, only the latest of each kind is added."""
 

@@ -8,6 +8,7 @@ a stream's heartbeat, and watching a long request for a disconnect.
 import contextlib
 import errno
 import math
+import selectors
 import socket
 import time
 from collections.abc import Awaitable, Callable
@@ -83,8 +84,10 @@ class Server:
         self, listeners: list[socket.socket], *, task_status: trio.TaskStatus[None]
     ) -> None:
         self._listeners = listeners
+        self.watched = selectors.DefaultSelector()
         try:
             async with trio.open_nursery() as self.nursery:
+                self.nursery.start_soon(self._watch)
                 for listener in listeners:
                     self.nursery.start_soon(self._listen, listener)
                 task_status.started()
@@ -92,8 +95,16 @@ class Server:
                     self._sweep()
                     await trio.sleep(SWEEP)
         finally:
+            self.watched.close()
             for listener in listeners:
                 listener.close()
+
+    async def _watch(self) -> None:
+        """Read for the connections whose own tasks are busy. A task for each would cost 4 KiB."""
+        while True:
+            await trio.lowlevel.wait_readable(self.watched.fileno())
+            for key, _ in self.watched.select(0):
+                key.data.readable()
 
     def _sweep(self) -> None:
         day, month, date, clock, year = time.asctime(time.gmtime()).split()  # Never localized.
@@ -144,30 +155,30 @@ class Connection:
     """One client. The application reads `head` and `body`, then calls `reply` or `start`."""
 
     head: Head
-    request_scope: trio.CancelScope  # Cancelling it ends the request, and keeps the connection.
 
     def __init__(self, server: Server, sock: socket.socket) -> None:
         sock.setblocking(False)
         self.outlet = Outlet(sock.fileno(), server.nursery, self._lost, WRITE_TIME)
         self.extra = b""  # Rendered headers for whichever reply this request gets.
         self.owner: object = None  # The application's own mark.
+        self.scope = trio.CancelScope()  # Cancelling it ends the request, not the connection.
         self.idle = True
         self.due = trio.current_time() + HEAD_TIME
         self._server, self._sock = server, sock
-        self._scope = trio.CancelScope()
         self._buffer = b""
         self._served = 0
         self._reading: str | None = None
         self._keep_alive = self._unread = self._bodiless = self._streaming = False
         self._attendant: Attendant | None = None
-        self._watching: trio.CancelScope | None = None
+        self._watched = False
 
     async def run(self) -> None:
         try:
-            with self._scope, contextlib.suppress(EOFError, trio.ClosedResourceError):
-                await self._serve()
-                if self._unread or self._buffer:
-                    await self._linger()
+            await self._serve()
+            if (self._unread or self._buffer) and not self.outlet.closed:
+                await self._linger()
+        except (EOFError, trio.ClosedResourceError):
+            pass
         except Exception:
             log.exception("a connection failed")
         finally:
@@ -178,15 +189,16 @@ class Connection:
 
     async def _serve(self) -> None:
         app, reader = self._server.app, heads.Reader()
-        while True:
-            with trio.CancelScope() as self.request_scope:
-                while not self.request_scope.cancel_called:
+        while not self.outlet.closed:
+            with self.scope:
+                while not self.scope.cancel_called:
                     if not await self._next_request(reader):
                         return
                     try:
                         await app(self)
                     except HttpError as error:
                         self.refuse(error)
+            self.scope = trio.CancelScope()
 
     async def _next_request(self, reader: heads.Reader) -> bool:
         """See the last reply out, and read the next head. False if the connection should end."""
@@ -341,7 +353,8 @@ class Connection:
             self._shut_down()
 
     def abort(self) -> None:
-        self._scope.cancel()
+        self.outlet.close()
+        self.scope.cancel()
 
     # What comes due
 
@@ -351,9 +364,7 @@ class Connection:
 
     def _unattend(self) -> None:
         self._attendant, self.due = None, math.inf
-        if self._watching:
-            self._watching.cancel()
-            self._watching = None
+        self._unwatch()
 
     def overdue(self, now: float) -> None:
         self.due = math.inf
@@ -364,9 +375,9 @@ class Connection:
                 )
             self.abort()
             return
-        if not self._watching:
-            self._watching = trio.CancelScope()
-            self._server.nursery.start_soon(self._watch, self._watching)
+        if not self._watched and len(self._buffer) < _READ:
+            self._watched = True
+            self._server.watched.register(self._sock, selectors.EVENT_READ, self)
         if self._streaming:
             if now >= self._beat_at:
                 self._beat_at = now + self._every
@@ -378,18 +389,20 @@ class Connection:
         else:
             self._attendant.slow()
 
-    async def _watch(self, scope: trio.CancelScope) -> None:
-        # The socket is the connection's own task's again from the moment that the scope is
-        # cancelled, which may be after this task was woken.
-        with scope:
-            try:
-                while not scope.cancel_called and len(self._buffer) < _READ:
-                    await trio.lowlevel.wait_readable(self._sock)
-                    if not scope.cancel_called:
-                        self._buffer += self._try_receive(_READ) or b""
-            except (EOFError, trio.ClosedResourceError):
-                if not scope.cancel_called:
-                    self.outlet.cut()
+    def readable(self) -> None:
+        """While a request runs: the client is gone, or has sent the next one early."""
+        try:
+            self._buffer += self._try_receive(_READ) or b""
+        except EOFError:
+            self._unwatch()
+            self.outlet.cut()
+        if len(self._buffer) >= _READ:
+            self._unwatch()
+
+    def _unwatch(self) -> None:
+        if self._watched:
+            self._watched = False
+            self._server.watched.unregister(self._sock)
 
     def _lost(self) -> None:
         if not (self._attendant and self._attendant.outlives_client()):

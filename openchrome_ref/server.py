@@ -12,7 +12,7 @@ import trio
 from . import jsonrpc, logs, schema, shapes
 from .call import Call, InputRequired, Session, ToolError
 from .config import Settings, UsageError
-from .fanout import LIST_CHANGES, MAX_SUBJECT, Event, Fanout, Listener
+from .fanout import LIST_EVENTS, MAX_SUBJECT, Fanout, Listener
 from .headers import Mirrors
 from .jsonrpc import INVALID_PARAMS, Json, RpcError, expect, present
 from .lifecycle import VERSION
@@ -212,7 +212,7 @@ class Server:
     def _raise_tier(self, call: Call, tier: int) -> None:
         if call.session and call.session.tier < tier:
             call.session.tier = tier
-            call.session.listener.offer([Event.of(LIST_CHANGES["toolsListChanged"])])
+            call.session.listener.offer([LIST_EVENTS["tools"]])
 
     async def _expand_tools(self, call: Call, args: ExpandTools) -> str:
         """Show more tools. Tier 2 adds the specialist ones, and tier 3 shows all."""

@@ -54,8 +54,10 @@ class Endpoint:
                 self._eras.refuse(error, exchange)
                 return
         connection.attend(exchange)
+        answering = self._eras.receive(body, exchange)
+        del body  # A call may last for days.
         try:
-            await self._eras.receive(body, exchange)
+            await answering
         finally:
             exchange.close()
 
@@ -130,7 +132,7 @@ class Endpoint:
         session.on_end.append(end := functools.partial(Stream.finish, stream))
         try:
             if stream.number % 2:
-                await stream.released.wait()
+                await stream.released()
             else:
                 await self._listen(connection, session.listener, stream)
         finally:
@@ -146,7 +148,7 @@ class Endpoint:
         streams.append(stream)
         listener.attach(stream)
         try:
-            await stream.released.wait()
+            await stream.released()
         finally:
             streams.remove(stream)
             listener.attach(streams[-1] if streams else None)
@@ -168,7 +170,7 @@ class Exchange(Channel):
 
     def __init__(self, endpoint: Endpoint, connection: Connection, principal: Principal) -> None:
         self._endpoint, self._connection, self.principal = endpoint, connection, principal
-        self.scope = connection.request_scope
+        self.scope = connection.scope
         self.headers = fields = connection.head.headers
         self.session_id = fields.get(headers.SESSION)
         self._accept = read_accept(fields.get("accept", ""))

@@ -31,10 +31,11 @@ class Stream:
     def __init__(self, keepalive: float) -> None:
         self.connection: Connection | None = None
         self._keepalive = keepalive
+        self._released: trio.Event | None = None
 
     def attach(self, connection: Connection) -> None:
         self.release()
-        self.connection, self.outlet, self.released = connection, connection.outlet, trio.Event()
+        self.connection, self.outlet = connection, connection.outlet
         connection.start(_HEADERS, sse.KEEPALIVE, self._keepalive)
 
     def send(self, messages: Sequence[bytes]) -> None:
@@ -55,7 +56,14 @@ class Stream:
     def forget(self, connection: Connection) -> None:
         if self.connection is connection:
             self.connection = None
-            self.released.set()
+            if self._released is not None:
+                self._released.set()
+
+    async def released(self) -> None:
+        """Wait until the stream has left the connection that it is on."""
+        if self.connection:
+            self._released = trio.Event()
+            await self._released.wait()
 
 
 class Resumable(Stream):

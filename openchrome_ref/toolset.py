@@ -13,7 +13,7 @@ import attrs
 
 from . import headers, schema
 from .call import Call, Session
-from .fanout import LIST_CHANGES, SUBJECTS, Event
+from .fanout import LIST_EVENTS, SUBJECTS, Event
 from .jsonrpc import Json, dumps, present
 from .shapes import text as text
 
@@ -258,15 +258,15 @@ class Toolset:
 
     def changed(self, kind: Kind = "tools") -> None:
         """Announce that a list changed."""
-        self._announce(LIST_CHANGES[f"{kind.replace('Templates', 's')}ListChanged"])
+        self._announce(LIST_EVENTS[kind.replace("Templates", "s")])
 
     def updated(self, uri: str, *, tenant: str | None = None) -> None:
         """Announce that a resource changed, to one tenant's subscribers or to all."""
-        self._announce(SUBJECTS["resourceSubscriptions"], {"uri": uri}, uri, tenant)
+        self._announce(Event.of(SUBJECTS["resourceSubscriptions"], {"uri": uri}, uri, tenant))
 
-    def _announce(self, *event: Any) -> None:
+    def _announce(self, event: Event) -> None:
         for watcher in self.watchers:
-            watcher(Event.of(*event))
+            watcher(event)
 
     def background(self, function: F) -> F:
         """Run `async def service()` for as long as the server does."""

@@ -1,6 +1,7 @@
 """Real servers for the tests, and the check of every message that they send."""
 
 import os
+import re
 
 import pytest
 import schemas
@@ -8,6 +9,7 @@ import wire
 from programs import TESTS
 
 TOKEN = "a-token-for-the-tests"
+BUG = re.compile(r"Traceback|Warning: |^\[openchrome\] [\w /]+ failed: \w+(Error|Group): ")
 pytest_plugins = ["pytester"]
 
 
@@ -64,7 +66,7 @@ class Servers:
         for process in reversed(self.processes):
             process.stop()
         for process in self.processes:
-            assert not [line for line in process.log if "Traceback" in line], process.log
+            assert not list(filter(BUG.search, process.log))
 
 
 @pytest.fixture
