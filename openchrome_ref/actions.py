@@ -12,7 +12,7 @@ from .call import ToolError
 from .cdp import CdpError
 from .document import FRAME_SECONDS, Document, StaleRef, quoted
 from .jsonrpc import Json
-from .page import Interrupted, Tab
+from .page import Interrupted, Tab, dialog_notice
 
 READY_MS = 5000  # how long an element gets to become ready
 POLL_MS = 200
@@ -343,7 +343,7 @@ class Action:
         def idle() -> bool:
             moving = tab.stage in ("requested", "started")
             return not (moving or tab.requests or tab.popup_due) and all(
-                popup.gone or (popup.navigations and popup.stage != "started")
+                popup.gone or popup.dialog or (popup.navigations and popup.stage != "started")
                 for popup in tab.popups
             )
 
@@ -368,9 +368,10 @@ class Action:
             answer = tab.failure or (f"HTTP {tab.status}" if tab.status else "")
             fresh = answer and not all(document.alive for document in self.watched[:1])
             self.events.insert(0, f"Navigated to {tab.url}" + (f" ({answer})" if fresh else ""))
-        self.events += [
-            f"New tab {popup.id}: {popup.url}" for popup in tab.popups if not popup.gone
-        ]
+        for popup in tab.popups:
+            if not popup.gone:
+                notice = f" {dialog_notice(popup.dialog)}" if popup.dialog else ""
+                self.events.append(f"New tab {popup.id}: {popup.url}{notice}")
         self.events += tab.notes
         if tab.requests and tab.stage != "started":
             self.events.append(f"Requests still running: {len(tab.requests)}.")

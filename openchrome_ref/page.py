@@ -34,6 +34,13 @@ class Interrupted(ToolError):
     """The tab cannot go on: a dialog is open, or the tab is gone."""
 
 
+def dialog_notice(dialog: Json) -> str:
+    return (
+        f"Dialog open ({dialog['type']}): {quoted(dialog['message'])}. "
+        "Answer it with the dialog tool."
+    )
+
+
 def checked_url(text: str, chrome_port: int | None = None) -> str:
     """The URL that `text` means, if it is one that may be opened."""
     url = re.sub(r"[\t\r\n]", "", text).strip()
@@ -220,21 +227,21 @@ class Tab:
     def wake(self) -> None:
         if self._staying and self._leaving(self._staying[0]):
             self._staying[1].cancel()
-        if self.opener:  # which may be waiting to say where this tab went
-            self.opener._event.set()
-            self.opener._event = trio.Event()
+        if self.opener and not self.opener.gone:  # it may be waiting to say where this tab went
+            self.opener.wake()
         self._event.set()
         self._event = trio.Event()
 
     def close(self, why: str = "it was closed") -> None:
         if not self.gone:
-            self.gone = why
+            self.gone, self.dialog = why, None
             self.chrome.root.post("Target.closeTarget", targetId=self.target)
             for channel in self.documents.channels.values():
                 if channel is not self.channel and not channel.closed:
                     channel.close()
             self._turn.cancel()
             self.wake()
+            self.opener = None
             self._on_change(self)
 
     # Turns and waiting
@@ -271,10 +278,7 @@ class Tab:
         if self.gone:
             raise Interrupted(f"Tab {self.id} is gone: {self.gone}. Open another with navigate.")
         if self.dialog:
-            raise Interrupted(
-                f"Dialog open ({self.dialog['type']}): {quoted(self.dialog['message'])}. "
-                "Answer it with the dialog tool."
-            )
+            raise Interrupted(dialog_notice(self.dialog))
 
     async def revive(self) -> None:
         """Stop whatever keeps the page from answering."""
@@ -302,8 +306,10 @@ class Tab:
 
     def _leaving(self, document: Document) -> bool:
         loading = map(self.documents.channels.get, self.requests.values())
-        return self.stage == "started" or (
-            document.parent is not None and document.channel in loading
+        return (
+            self.stage == "started"
+            or (document.parent is not None and document.channel in loading)
+            or any(popup.dialog for popup in self.popups)  # which stops a process that they share
         )
 
     async def parsed(self) -> None:

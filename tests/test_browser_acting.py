@@ -333,6 +333,13 @@ def test_a_link_opened_with_the_middle_button_is_a_tab(show, site):
     assert re.search(rf"New tab \w+: {url}", tab.call("interact", coordinate=at, waitAfter=30_000))
 
 
+def test_a_popups_dialog_is_reported_to_its_opener(show, site, host):
+    url = site.page("<script>log(confirm('Sure?'))</script>")
+    result = show(f"<button onclick=\"window.open('{url}')\">Go</button>").click("Go")
+    Tab(host, re.search(r"New tab (\w+).*Sure", result)[1]).call("dialog", action="accept")
+    assert site.heard() is True
+
+
 def test_a_popup_that_closes_itself(show, site, host):
     url = site.page("<button onclick='log(1); window.close()'>Done</button>")
     opener = show(f"<button onclick=\"window.open('{url}')\">Go</button>")
