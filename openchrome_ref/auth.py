@@ -30,7 +30,6 @@ class Authenticator:
         self._shared = {keys.digest(os.fsencode(token)): OPERATOR} if token else {}
         self._principals = self._shared
         self._store = keys.Store(path) if path else None
-        self._keys: list[keys.Key] = []
         self._stamp: object = ()
         self._next_expiry = math.inf
         self._used: dict[str, None] = {}
@@ -49,44 +48,43 @@ class Authenticator:
         return principal
 
     async def watch(
-        self, on_revoked: Callable[[set[Principal]], None], *, task_status: trio.TaskStatus[None]
+        self, on_revoked: Callable[[set[str]], None], *, task_status: trio.TaskStatus[None]
     ) -> None:
-        """Follow the store, and say which principals lose their key."""
-        if self._store and (error := await self._reload(self._store)):
-            if not self._shared:
-                raise error
-            log.error("%s; no API key is admitted", error)
-        self._admit()
+        """Follow the store, and give the ids of the keys that stop working."""
+        if not (store := self._store):
+            return task_status.started()
+        await self._follow(store, on_revoked, fatal=not self._shared)
         task_status.started()
-        while self._store:
+        while True:
             for _ in range(int(USE_PRECISION / POLL)):
                 await trio.sleep(POLL)
-                before = self._keys
-                if error := await self._reload(self._store):
-                    log.error("%s; no API key is admitted", error)
-                if self._keys is not before or keys.now() >= self._next_expiry:
-                    on_revoked(self._admit())
+                await self._follow(store, on_revoked)
             self._used.clear()
 
-    async def _reload(self, store: keys.Store) -> UsageError | None:
+    async def _follow(
+        self, store: keys.Store, on_revoked: Callable[[set[str]], None], fatal: bool = False
+    ) -> None:
         try:
             status = store.path.stat()
             stamp: object = (status.st_ino, status.st_size, status.st_ctime_ns)
         except OSError as error:
             stamp = error.errno
-        if stamp != self._stamp:
-            self._stamp = stamp
-            try:
-                self._keys = await trio.to_thread.run_sync(store.read)
-            except UsageError as error:
-                self._keys = []
-                return error
-        return None
+        if stamp == self._stamp and keys.now() < self._next_expiry:
+            return
+        self._stamp = stamp
+        try:
+            live, self._next_expiry = await trio.to_thread.run_sync(_live_keys, store)
+        except UsageError as error:
+            if fatal:
+                raise
+            log.error("%s; no API key is admitted", error)
+            live, self._next_expiry = {}, math.inf
+        before, self._principals = self._principals, live | self._shared
+        on_revoked({before[hashed].id for hashed in before.keys() - self._principals.keys()})
 
-    def _admit(self) -> set[Principal]:
-        now = keys.now()
-        live = [key for key in self._keys if key.live(now)]
-        before = set(self._principals.values())
-        self._principals = {key.keyHash: _principal(key) for key in live} | self._shared
-        self._next_expiry = min((key.expiresAt or math.inf for key in live), default=math.inf)
-        return before - set(self._principals.values())
+
+def _live_keys(store: keys.Store) -> tuple[dict[str, Principal], float]:
+    """Each live key's principal by its hash, and when the first of them expires."""
+    live = [key for key in store.read() if key.live(keys.now())]
+    expiry = min((key.expiresAt or math.inf for key in live), default=math.inf)
+    return {key.keyHash: _principal(key) for key in live}, expiry

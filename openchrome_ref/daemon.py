@@ -80,13 +80,13 @@ class Daemon:
         for session in self._eras.sessions.table.values():
             session.stop_asking("the server is shutting down")  # An answer could not get in.
 
-    def _expel(self, principals: set[Principal]) -> None:
+    def _expel(self, ids: set[str]) -> None:
         """End the streams, calls and sessions of keys that are revoked or expired."""
         for connection in self.http.connections:
-            if connection.owner in principals and not connection.idle:
+            if connection.owner in ids and not connection.idle:
                 connection.abort()
         for session in list(self._eras.sessions.table.values()):
-            if session.principal in principals:
+            if session.principal.id in ids:
                 session.end()
 
     async def _respond(self, connection: Connection) -> None:
@@ -101,9 +101,10 @@ class Daemon:
             # A 401 on /.well-known/ would send a host looking for an OAuth server.
             if not routes and head.path.startswith(("/health", "/.well-known")):
                 return await self._respond_to_probe(connection)
-            principal = connection.owner = self._auth.principal(fields.get("authorization", ""))
+            principal = self._auth.principal(fields.get("authorization", ""))
             if not principal:
                 raise HttpError(401, "Unauthorized", None, _CHALLENGE)
+            connection.owner = principal.id
             if not routes:
                 raise HttpError(404, "Not found", "the MCP endpoint is /mcp")
             if not (route := routes.get(head.method)):

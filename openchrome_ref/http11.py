@@ -160,7 +160,7 @@ class Connection:
         sock.setblocking(False)
         self.outlet = Outlet(sock.fileno(), server.nursery, self._lost, WRITE_TIME)
         self.extra = b""  # Rendered headers for whichever reply this request gets.
-        self.owner: object = None  # The application's own mark.
+        self.owner: str | None = None  # The application's own mark.
         self.scope = trio.CancelScope()  # Cancelling it ends the request, not the connection.
         self.idle = True
         self.due = trio.current_time() + HEAD_TIME

@@ -150,6 +150,8 @@ def parse(value: Any) -> Request | Response:
         raise invalid("'jsonrpc' must be \"2.0\"")
     id = value.get("id")
     method = value.get("method")
+    if type(id) is float and id.is_integer():  # To JSON Schema, and to some encoders, an integer.
+        id = value["id"] = int(id)
     if (
         type(id) is not int
         and type(id) is not str

@@ -6,6 +6,7 @@ call to another task, so when a call has to wait, it is the reading that is hand
 
 import collections
 import contextlib
+import io
 import os
 import stat
 import sys
@@ -33,11 +34,14 @@ def claim() -> tuple[int, int]:
     From here on, whatever this process or a child of it prints goes to stderr, and they read
     nothing. What was printed earlier and is still buffered goes to stderr too.
     """
+    while (nothing := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(nothing, True)  # It stands in for a standard stream that was closed.
     private = os.dup(0), os.dup(1)
-    with open(os.devnull) as nothing:
-        os.dup2(nothing.fileno(), 0)
+    os.dup2(nothing, 0)
     os.dup2(2, 1)
-    sys.stdout.flush()
+    os.close(nothing)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
     return private
 
 

@@ -167,17 +167,19 @@ class Exchange(Channel):
 
     transport = "http"
     _stream: Stream | None = None
+    _new: Session | None = None
 
     def __init__(self, endpoint: Endpoint, connection: Connection, principal: Principal) -> None:
         self._endpoint, self._connection, self.principal = endpoint, connection, principal
         self.scope = connection.scope
         self.headers = fields = connection.head.headers
-        self.session_id = fields.get(headers.SESSION)
+        self.session_id = fields.get(headers.SESSION) or None
         self._accept = read_accept(fields.get("accept", ""))
         self.can_stream = self._accept.sse
 
     def stream(self) -> Stream:
         if not self._stream:
+            self._name_new_session()
             if self.session:
                 self._stream = resumable = self._endpoint.memory.open(self.session, for_call=True)
                 resumable.attach(self._connection)
@@ -190,6 +192,7 @@ class Exchange(Channel):
     def reply(self, message: bytes | None, status: int = 200) -> None:
         self.can_stream = False
         if self._stream is None and (status != 200 or (message and self._accept.json)):
+            self._name_new_session()
             self._connection.reply(status, JSON if message else b"", message or b"")
             if status >= 400:
                 self._endpoint.metrics.http_refusals.add(str(status))
@@ -209,7 +212,11 @@ class Exchange(Channel):
         self._connection.extra += heads.render({"Retry-After": str(seconds)})
 
     def opened(self, session: Session) -> None:
-        self._connection.extra += heads.render({"Mcp-Session-Id": session.id})
+        self._new = session
+
+    def _name_new_session(self) -> None:
+        if self._new and not self._new.ended:
+            self._connection.extra += heads.render({"Mcp-Session-Id": self._new.id})
 
     def hang_up(self) -> None:
         self.stream().release()

@@ -81,6 +81,13 @@ def test_what_is_not_json_is_a_parse_error(data):
         jsonrpc.loads(data)
 
 
+def test_an_id_is_a_string_or_a_whole_number():
+    assert repr(jsonrpc.parse({"jsonrpc": "2.0", "id": 1.0, "method": "m"}).id) == "1"
+    for id in (1.5, True, None, []):
+        with pytest.raises(RpcError, match="'id'"):
+            jsonrpc.parse({"jsonrpc": "2.0", "id": id, "method": "m"})
+
+
 @pytest.mark.parametrize("padding", [b"", b" " * 5000])
 def test_depth_is_limited_exactly(padding):
     assert jsonrpc.loads(b"[" * 128 + b"]" * 128 + padding)

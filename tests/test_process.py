@@ -273,3 +273,8 @@ def test_the_health_port_has_health_alone(servers):
     client = wire.Http(f"http://127.0.0.1:{port}/health", None, MODERN)
     assert client.fetch("GET").json()["status"] == "ok"
     assert client.fetch("POST", b"{}", path="/mcp").status == 404
+
+
+def test_a_daemon_needs_no_stdin_or_stdout(servers):
+    process = servers.daemon(command=["sh", "-c", 'exec "$@" <&- >&-', "sh", *wire.COMMAND])
+    assert process.client().text("echo", text="on") == "on"

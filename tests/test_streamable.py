@@ -201,3 +201,10 @@ def test_a_client_that_stops_reading_holds_up_only_its_own_call(servers):
         )
         assert int(counts[-1]) < 1000
     until(lambda: not client.gauge("tool_calls_active"))
+
+
+def test_a_refused_handshake_names_no_session(servers):
+    client = servers.daemon("--strict").stranger()
+    reply = client.send(client.message("initialize"))
+    assert reply.status == 400 and "Mcp-Session-Id" not in reply.headers
+    assert client.gauge("mcp_sessions") == 0
