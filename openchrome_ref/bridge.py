@@ -12,7 +12,7 @@ import trio
 from . import calling, jsonrpc, limits, shapes
 from .call import Call, Session
 from .client import Client, Stale, offers
-from .config import Settings, duration, setting, whole
+from .config import Settings, UsageError, duration, setting, whole
 from .fanout import LIST_CHANGES, SUBJECTS, Fanout, Listener
 from .headers import Mirrors
 from .jsonrpc import INVALID_PARAMS, Json, RpcError, expect
@@ -42,6 +42,10 @@ class Limits:
     hold_time: float = setting(ANSWER_TIME, duration, "--hold-timeout ~HOLD_TIMEOUT_MS",
         "How long an upstream call waits for a 2026-07-28 host's answers; 10m at most")
     # fmt: on
+
+    def __attrs_post_init__(self) -> None:
+        if not 0 < self.hold_time <= ANSWER_TIME:  # Then its `requestState` expires.
+            raise UsageError("--hold-timeout is more than 0, and 10m at most")
 
 
 class Bridge:
@@ -85,9 +89,10 @@ class Bridge:
     async def _connect(self, group: Group, call: Call) -> Link:
         link = group.first.live or await group.first.connect()
         if group.follower.link is not link:  # What the call changes must not go unheard.
-            server = link.hello.get("_meta", {}).get(SERVER_KEY) or link.hello.get("serverInfo")
-            if type(server) is dict and self._settings.name == Settings().name:
-                self.info = self.info | server
+            if self._settings.name == Settings().name:
+                self.info = self.info | calling.member(
+                    calling.member(link.hello, "_meta"), SERVER_KEY
+                )
             with contextlib.suppress(RpcError):
                 await group.follower.sync()
         if (pair := (call.revision, call.transport, link.revision, link.name)) not in self._pairs:
@@ -210,7 +215,7 @@ class Bridge:
         if held.scope.cancel_called:
             return result
         held.rounds += 1
-        held.scope.deadline = trio.current_time() + min(self._limits.hold_time, ANSWER_TIME)
+        held.scope.deadline = trio.current_time() + self._limits.hold_time
         self._held[held.token] = held
         return result | {"requestState": self._mark + self._sealed(call, [held.token, held.rounds])}
 

@@ -37,9 +37,10 @@ def _mirrors_headers(link: Link) -> bool:
     return link.revision.stateless and isinstance(link, Streamable)
 
 
-def _member(value: Json, name: str) -> Json:
-    member = value.get(name)
-    return member if type(member) is dict else {}
+def member(value: Json, name: str) -> Json:
+    """The object of that name, whatever an upstream put there."""
+    found = value.get(name)
+    return found if type(found) is dict else {}
 
 
 async def request(client: Client, link: Link, method: str, params: Json, caller: Caller) -> Json:
@@ -60,13 +61,13 @@ def _learn(client: Client, link: Link, definition: Json) -> bool:
     """Remember a tool. False if it must be left out (2026-07-28, Streamable HTTP)."""
     name = str(definition.get("name"))
     try:
-        marks = headers.mirrors(_member(definition, "inputSchema"))
+        marks = headers.mirrors(member(definition, "inputSchema"))
     except ValueError as error:
         if _mirrors_headers(link):
             log.warning("the upstream's tool %s is left out: %s", name, error)
             return False
         marks = ()
-    needs_task = _member(definition, "execution").get("taskSupport") == "required"
+    needs_task = member(definition, "execution").get("taskSupport") == "required"
     definition.pop("execution", None)  # Whoever calls through us needs no tasks for it.
     if len(client.tools) >= MAX_TOOLS:
         client.tools.clear()
@@ -75,7 +76,7 @@ def _learn(client: Client, link: Link, definition: Json) -> bool:
 
 
 def reads_only(definition: Json) -> bool:
-    return _member(definition, "annotations").get("readOnlyHint") is True
+    return member(definition, "annotations").get("readOnlyHint") is True
 
 
 async def find_tool(client: Client, link: Link, name: str, capabilities: Json) -> Tool:
@@ -111,7 +112,7 @@ async def _call_tool(client: Client, link: Link, params: Json, caller: Caller) -
         result = await client.request("tools/call", params | {"task": {}}, caller)
         if "task" not in result:
             return result
-        with _following(client, _member(result, "task").get("taskId"), caller) as task:
+        with _following(client, member(result, "task").get("taskId"), caller) as task:
             return await client.request("tasks/result", task, caller)
     try:
         return await client.request("tools/call", params, caller, tool.mirrors)
@@ -141,7 +142,7 @@ def _following(client: Client, id: Any, caller: Caller) -> Iterator[Json]:
 
 
 def with_tasks(capabilities: Json) -> Json:
-    return capabilities | {"extensions": _member(capabilities, "extensions") | {TASKS: {}}}
+    return capabilities | {"extensions": member(capabilities, "extensions") | {TASKS: {}}}
 
 
 async def follow(client: Client, state: Json, caller: Caller) -> Json:
@@ -152,10 +153,10 @@ async def follow(client: Client, state: Json, caller: Caller) -> Json:
             state = await client.request("tasks/get", task, caller)
             if state.get("status") not in ("working", "input_required"):
                 break
-            named = shapes.without(_member(state, "inputRequests"), *answered)
+            named = shapes.without(member(state, "inputRequests"), *answered)
             for name in named:
-                question = _member(named, name)
-                asked = Request(name, str(question.get("method")), _member(question, "params"))
+                question = member(named, name)
+                asked = Request(name, str(question.get("method")), member(question, "params"))
                 answers = {"inputResponses": {name: await caller.ask(asked)}}
                 await client.request("tasks/update", task | answers, caller)
                 answered.add(name)

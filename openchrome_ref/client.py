@@ -5,6 +5,7 @@ an upstream refused because it has changed raises `Stale`, and may safely be mad
 """
 
 import contextlib
+import json
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -15,7 +16,7 @@ from . import headers, jsonrpc, shapes
 from .fanout import LIST_CHANGES, SUBJECTS
 from .handshake import PROBE_TIME, Handshake, ids
 from .jsonrpc import Id, Json, Request, RpcError
-from .links import Child, Link, Pipe
+from .links import LARGE, Child, Link, Pipe
 from .logs import describe
 from .remote import Refusal, Streamable
 from .revisions import CAPABILITIES_KEY, CLIENT_KEY, LOG_LEVEL_KEY, VERSION_KEY
@@ -102,7 +103,7 @@ class Client:
         except Exception as raised:
             error = raised if isinstance(raised, RpcError) else RpcError(0, describe(raised))
             if not error.message.startswith("The upstream"):
-                error = self.upstream.failure(f"refused the handshake: {error}")
+                error.message = self.upstream.failure(f"refused the handshake: {error}").message
             self._failure = error
         finally:
             self.connecting = None
@@ -130,7 +131,7 @@ class Client:
             return await self._exchange(link, method, params, caller, marks)
         except Down:
             if not link.mends:
-                link.close()
+                link.spawn(self._check, link)
             raise
         except RpcError as error:
             if isinstance(link, Child) or not await self._changed(link, error):
@@ -153,10 +154,14 @@ class Client:
             fields = {headers.VERSION: revision.name} | headers.build(method, params, marks)
         params = params | {"_meta": meta} if meta else shapes.without(params, "_meta")
         data, hear = jsonrpc.request(id, method, params), partial(self._hear, link, caller=caller)
+        if len(data) > LARGE and b"\\u" in data:  # Escapes could take it past the upstream's limit.
+            text = json.dumps(json.loads(data), ensure_ascii=False, separators=(",", ":"))
+            data = text.encode(errors="backslashreplace")
         try:
             return await link.exchange(id, method, data, tuple(fields.items()), hear)
         except (trio.Cancelled, Failure) as error:
-            link.abandoned = trio.current_time()
+            if caller.token in self.callers:
+                link.abandoned = trio.current_time()
             for scope, asked in self._questions.values():
                 if asked is caller:
                     scope.cancel()
@@ -175,14 +180,26 @@ class Client:
         if not refused or (link.revision.stateless and error.code in _UNDERSTOOD):
             return False
         # The fault may be the request's own. One that can have no fault tells which it is.
+        return isinstance(await self._ping(link), Refusal)
+
+    async def _check(self, link: Link) -> None:
+        """Close the link if more than one connection was lost."""
+        if await self._ping(link):
+            link.close()
+
+    async def _ping(self, link: Link) -> Refusal | Down | None:
+        """What stands in the way of any request on the link."""
         method = "server/discover" if link.revision.stateless else "ping"
         try:
             with trio.move_on_after(PROBE_TIME):
                 await self._exchange(link, method, {}, self.owner)
-        except RpcError as again:
-            no_ping = link.revision.legacy and again.code == jsonrpc.METHOD_NOT_FOUND
-            return not (isinstance(again, Failure) or no_ping)
-        return False
+        except Down as error:
+            return error
+        except RpcError as error:
+            no_ping = link.revision.legacy and error.code == jsonrpc.METHOD_NOT_FOUND
+            if not (no_ping or isinstance(error, Failure)):
+                return Refusal(error.code, error.message)
+        return None
 
     async def notify(self, method: str, params: Json) -> None:
         link = await self.connect()

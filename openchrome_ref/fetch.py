@@ -6,6 +6,7 @@ As in `heads`, h11 is the only parser, and what it made of a head is remembered.
 import collections
 import contextlib
 import functools
+import os
 import re
 import socket
 import ssl
@@ -94,12 +95,47 @@ def _split(url: str) -> tuple[tuple[str, str, int], str]:
 
 
 class _Connection:
-    def __init__(self, tcp: trio.SocketStream, stream: trio.abc.Stream) -> None:
-        self.socket, self.stream, self.expiry = tcp.socket, stream, 0.0
+    """Plain TCP. It uses the socket directly, as trio's streams cost a trip round the loop each."""
+
+    def __init__(self, tcp: trio.SocketStream) -> None:
+        self.socket, self.expiry = tcp.socket, 0.0
+        self._stream: trio.abc.Stream = tcp
+
+    async def send(self, data: bytes) -> None:
+        """A failure is for `receive` to report: a refusal may have come before it."""
+        try:
+            sent = os.write(self.socket.fileno(), data)
+        except OSError:
+            sent = 0
+        if sent < len(data):
+            await self._send_all(memoryview(data)[sent:])
+
+    async def _send_all(self, data: bytes | memoryview) -> None:
+        with contextlib.suppress(trio.BrokenResourceError):
+            await self._stream.send_all(data)
+
+    async def receive(self) -> bytes:
+        while True:
+            await trio.lowlevel.wait_readable(fd := self.socket.fileno())
+            try:
+                return os.read(fd, _READ)
+            except BlockingIOError:
+                continue
+            except OSError as error:
+                raise Broken(f"broke the connection ({error.strerror})") from None
+
+
+class _Secure(_Connection):
+    def __init__(self, tcp: trio.SocketStream, tls: trio.abc.Stream) -> None:
+        super().__init__(tcp)
+        self._stream = tls
+
+    async def send(self, data: bytes) -> None:
+        await self._send_all(data)
 
     async def receive(self) -> bytes:
         try:
-            return bytes(await self.stream.receive_some(_READ))
+            return bytes(await self._stream.receive_some(_READ))
         except trio.BrokenResourceError as error:
             raise Broken(f"broke the connection ({error.__cause__})") from None
 
@@ -200,10 +236,10 @@ class Origin:
         raise Broken(f"redirects more than {MAX_REDIRECTS} times")
 
     async def _exchange(self, request: bytes) -> Reply:
+        await trio.lowlevel.checkpoint_if_cancelled()
         connection, data = self._kept() or await self._connect(), b""
         try:
-            with contextlib.suppress(trio.BrokenResourceError):  # A refusal may have come early.
-                await connection.stream.send_all(request)
+            await connection.send(request)
             while True:
                 while not (end := _BLANK_LINE.search(data, 0, MAX_HEAD)):
                     if len(data) >= MAX_HEAD:
@@ -237,14 +273,14 @@ class Origin:
                 tcp.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
                 tcp.setsockopt(socket.IPPROTO_TCP, _KEEPIDLE, 30)
                 if not self._tls:
-                    return _Connection(tcp, tcp)
+                    return _Connection(tcp)
                 tls = trio.SSLStream(tcp, self._tls, server_hostname=host, https_compatible=True)
                 try:
                     await tls.do_handshake()
                 except BaseException:
                     tcp.socket.close()
                     raise
-                return _Connection(tcp, tls)
+                return _Secure(tcp, tls)
         except trio.TooSlowError:
             raise Unreachable(f"cannot be reached (no answer in {CONNECT_TIME} s)") from None
         except (OSError, trio.BrokenResourceError) as error:

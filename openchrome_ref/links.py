@@ -10,6 +10,7 @@ import signal
 import subprocess
 from collections.abc import Awaitable, Callable
 
+import attrs
 import trio
 
 from . import jsonrpc
@@ -22,6 +23,8 @@ from .upstream import MAX_REPLY, Down, Upstream
 
 Hear = Callable[[Request], None]
 MAY_HAVE_RUN = "; the request may have run, and was not sent again"
+TOO_LARGE = f"sent a message of more than {MAX_REPLY >> 20} MiB"
+LARGE = 64 * 1024  # Bytes in a request that may meet an upstream's limit.
 FIRST_DELAY, LONGEST_DELAY = 0.1, 10  # Seconds between attempts, doubling.
 
 # This waits in the child's process group for its stdin to end, as it does even when we are killed.
@@ -130,33 +133,39 @@ def excerpt(data: bytes) -> str:
     return " ".join(redact(data[:4000].decode(errors="replace")).split())[:300]
 
 
+@attrs.define
+class _Waiting:
+    hear: Hear
+    size: int
+    outcome: Json | RpcError | None = None
+    answered: trio.Event = attrs.Factory(trio.Event)
+
+    def settle(self, outcome: Json | RpcError) -> None:
+        if self.outcome is None:
+            self.outcome = outcome
+            self.answered.set()
+
+
 class Pipe(Link):
     """A link on which everything comes back in one stream."""
 
     def __init__(self, upstream: Upstream) -> None:
         super().__init__(upstream)
-        self._waiting: dict[Id | None, tuple[Hear, Callable[[Json | RpcError], None]]] = {}
+        self._waiting: dict[Id | None, _Waiting] = {}
         self._cause = "was disconnected"
 
     async def exchange(self, id: int, method: str, data: bytes, fields: Fields, hear: Hear) -> Json:
         if self.closed:
             raise self.upstream.failure(self._cause, Down)
-        outcomes: list[Json | RpcError] = []
-        answered = trio.Event()
-
-        def settle(outcome: Json | RpcError) -> None:
-            outcomes.append(outcome)
-            answered.set()
-
-        self._waiting[id] = hear, settle
+        waiting = self._waiting[id] = _Waiting(hear, len(data))
         try:
             await self.send(method, data)
-            await answered.wait()
+            await waiting.answered.wait()
         finally:
             del self._waiting[id]
-        if isinstance(outcomes[0], RpcError):
-            raise outcomes[0]
-        return outcomes[0]
+        if isinstance(waiting.outcome, RpcError):
+            raise waiting.outcome
+        return waiting.outcome or {}
 
     def _take(self, data: bytes) -> None:
         for message in self.decode(data):
@@ -168,20 +177,21 @@ class Pipe(Link):
                     self._settle(Response(id, {}))
                 case {"_meta": dict(meta)} if type(meta.get(SUBSCRIPTION_KEY)) is int:
                     if waiting := self._waiting.get(meta[SUBSCRIPTION_KEY]):
-                        self.deliver(waiting[0], message)
+                        self.deliver(waiting.hear, message)
                 case _:
                     self.deliver(self.hear, message)
 
     def _settle(self, response: Response) -> None:
-        id, outcome = response.id, response.outcome
-        if id is None and isinstance(outcome, RpcError):
-            unread = outcome.code in (jsonrpc.PARSE_ERROR, jsonrpc.INVALID_REQUEST)
-            if unread and len(self._waiting) == 1:
-                (id,) = self._waiting
-            else:
+        waiting, outcome = self._waiting.get(response.id), response.outcome
+        if response.id is None and isinstance(outcome, RpcError):
+            # What we send is valid, so a request that could not be read was too large.
+            if outcome.code in (jsonrpc.PARSE_ERROR, jsonrpc.INVALID_REQUEST):
+                large = [w for w in self._waiting.values() if w.size > LARGE and w.outcome is None]
+                waiting = max(large, key=lambda w: w.size, default=None)
+            if not waiting:
                 log.warning("ignored: %s", outcome)
-        if id in self._waiting:
-            self._waiting[id][1](outcome)
+        if waiting:
+            waiting.settle(outcome)
 
     def _end(self, cause: str) -> None:
         self._cause = cause
@@ -189,8 +199,9 @@ class Pipe(Link):
 
     def close(self) -> None:
         super().close()
-        for _, settle in self._waiting.values():
-            settle(self.upstream.failure(self._cause + MAY_HAVE_RUN, Down))
+        cause = self._cause + (MAY_HAVE_RUN if self.hello else "")
+        for waiting in self._waiting.values():
+            waiting.settle(self.upstream.failure(cause, Down))
 
 
 class Child(Pipe):
@@ -231,7 +242,7 @@ class Child(Pipe):
             data = bytes(await child.stdout.receive_some(256 * 1024))
             for line in lines.feed(data):
                 if line is None:  # Nothing says whose reply that was.
-                    return self._end(f"sent a message of more than {MAX_REPLY >> 20} MiB")
+                    return self._end(TOO_LARGE)
                 self._take(line)
         with trio.move_on_after(0.5):
             await child.wait()

@@ -80,6 +80,8 @@ class Pool:
 
     async def _shared_group(self, call: Call) -> Group | None:
         groups = self._shared.get((call.principal.id, call.transport), [])
+        if groups and call.id is None:  # A notification declares no capabilities.
+            return max(groups, key=lambda group: group.clients[group.first])
         if groups and groups[0].capabilities != call.capabilities:
             with contextlib.suppress(RpcError):
                 await groups[0].first.connect()  # Its era says whether that matters.

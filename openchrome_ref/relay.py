@@ -1,5 +1,6 @@
 """The way back to a host: the upstream's notifications and questions, in the host's revision."""
 
+import contextlib
 import itertools
 from collections.abc import Awaitable, Callable
 
@@ -116,7 +117,8 @@ class Held(Relay):
         if name is None or name in self._open:
             name = f"{question.method.partition('/')[0]}-{next(self._numbers)}"
         if name in self._offered:  # A host that knows the question may answer it in advance.
-            return questions.checked(name, shaped, self._offered.pop(name))
+            with contextlib.suppress(RpcError):
+                return questions.checked(name, shaped, self._offered.pop(name))
         self._open[name] = shaped
         self._news.unpark_all()
         try:

@@ -11,7 +11,7 @@ import trio
 from . import headers, jsonrpc, sse
 from .fetch import Broken, Fields, Reply, Unreachable
 from .jsonrpc import Json, Request, Response, RpcError
-from .links import FIRST_DELAY, LONGEST_DELAY, MAY_HAVE_RUN, Hear, Link, Pipe, excerpt
+from .links import FIRST_DELAY, LONGEST_DELAY, MAY_HAVE_RUN, TOO_LARGE, Hear, Link, Pipe, excerpt
 from .logs import redact
 from .upstream import MAX_REPLY, Down, Failure, Upstream
 
@@ -82,6 +82,8 @@ class _Remote(Link):
             return parser.feed(await reply.read())
         except Broken as error:
             raise self._down(error) from None
+        except RpcError:
+            raise self.upstream.failure(TOO_LARGE) from None
 
 
 class Streamable(_Remote):
@@ -117,7 +119,7 @@ class Streamable(_Remote):
             except Broken as error:
                 return self._down(error)
         if len(body) > MAX_REPLY:
-            return self.upstream.failure(f"sent a message of more than {MAX_REPLY >> 20} MiB")
+            return self.upstream.failure(TOO_LARGE)
         if body and (outcome := self._sort(body, id, method, hear)) is not None:
             return outcome
         return self.upstream.failure(f"answered HTTP {reply.head.status} without a response")

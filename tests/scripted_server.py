@@ -1,0 +1,58 @@
+"""A hand-written legacy stdio server. Each word on its command line is a vice that it has."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+VICES = sys.argv[1:]
+APPS = {"io.modelcontextprotocol/ui": {"mimeTypes": ["text/html;profile=mcp-app"]}}
+seen = []
+
+
+def send(**message):
+    print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
+
+
+def call(name, arguments):
+    match name:
+        case "exit":
+            sys.exit(7)
+        case "say":  # Send any messages, and return the answers to those that are requests.
+            for message in arguments["messages"]:
+                send(**message)
+            return [json.loads(input()) for message in arguments["messages"] if "id" in message]
+        case "helper":
+            return subprocess.Popen(["sleep", "600"], stdin=subprocess.DEVNULL).pid
+    return {"pid": os.getpid(), "seen": seen, "environment": dict(os.environ)}[name]
+
+
+if "banner" in VICES:
+    print("Server ready!", flush=True)
+for line in sys.stdin:
+    seen.append(message := json.loads(line))
+    method, params, id = message.get("method"), message.get("params", {}), message.get("id")
+    if method == "server/discover":
+        if "dies" in VICES:
+            sys.exit(1)
+        if "silent" not in VICES:
+            send(id=id, error={"code": -32602, "message": "Invalid request parameters"})
+    elif method == "initialize":
+        capabilities = {"tools": {}, "logging": {}, "extensions": APPS, "experimental": {"x": {}}}
+        hello = {"protocolVersion": "2025-11-25", "capabilities": capabilities}
+        about = {"serverInfo": {"name": "scripted", "version": "0"}, "instructions": "Be brief."}
+        send(id=id, result=hello | about)
+    elif method == "tools/list":
+        meta = {"ui": {"resourceUri": "ui://view"}}
+        tool = {"name": "pid", "inputSchema": {"type": "object"}, "_meta": meta, "novel": 1}
+        send(id=id, result={"tools": [tool]})
+    elif method == "tools/call":
+        value = call(params["name"], params.get("arguments"))
+        send(id=id, result={"content": [{"type": "text", "text": json.dumps(value)}]})
+    elif method and id is not None:
+        send(id=id, result={"got": params})
+if "stubborn" in VICES:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    time.sleep(600)
