@@ -338,9 +338,13 @@ Object.assign(api, {
       delay(ms).then(done);
     }),
 
-  field(n) {
+  /** Aims at a field. With no frame around it left to check, its text is selected at once. */
+  async aimAtField(n, how) {
     const el = field(n);
-    return { number: number(el), kind: fieldKind(el), secret: isPassword(el) };
+    const about = { number: number(el), kind: fieldKind(el), secret: isPassword(el) };
+    const point = await aim(about.number, how);
+    if (!point.why && about.kind === "text" && window === top) api.selectAll(about.number);
+    return { ...about, ...point };
   },
   checked: (n) => checked(element(n)),
   async becomes(n, wanted, ms) {

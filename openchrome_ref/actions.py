@@ -3,6 +3,7 @@
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from typing import TypeVar
 
 import attrs
 import trio
@@ -22,6 +23,7 @@ TOGGLE_WORDS = {
     **dict.fromkeys(("false", "off", "no", "0", "unchecked"), False),
 }
 
+T = TypeVar("T")
 Element = tuple[Document, int]
 Locate = Callable[[], Awaitable[Element]]
 
@@ -95,6 +97,9 @@ class Action:
 
         return locate
 
+    def by_number(self, document: Document, number: int) -> Locate:
+        return self.by_ref(str(document.ref(number)))
+
     def by_query(self, query: str) -> Locate:
         async def locate() -> Element:
             _, matches = await reading.search(self.tab, query)
@@ -109,7 +114,7 @@ class Action:
 
         return locate
 
-    async def _when_ready(self, attempt: Callable[[], Awaitable[None]]) -> None:
+    async def _when_ready(self, attempt: Callable[[], Awaitable[T]]) -> T:
         deadline = trio.current_time() + self.ready_ms / 1000
         while True:
             try:
@@ -120,22 +125,20 @@ class Action:
                     raise ToolError(f"Did nothing: after {self.ready_ms:g} ms, {why}.") from None
                 await self.tab.change(min(self.poll_ms, left_ms))
 
-    async def _aim(self, element: Element, *, enabled: bool = True) -> tuple[float, float, str]:
-        """A point of the tab at which a visible, still element takes the pointer, and its name."""
-        why = ""
+    async def _aim(self, element: Element, *, enabled: bool = True, aim: str = "aim") -> Json:
+        """The `name` of a visible, still element, and an `x` and `y` where it takes the pointer."""
         for scroll in (False, True):  # a frame cannot tell that its parent has scrolled it away
             document, number = element
-            point = await document.call("aim", number, {"enabled": enabled, "scroll": scroll})
-            name = document.show(point["name"])
-            while document.parent and "why" not in point:
+            aimed: Json = await document.call(aim, number, {"enabled": enabled, "scroll": scroll})
+            aimed["name"] = document.show(aimed["name"])
+            while document.parent and "why" not in aimed:
                 document, owner = document.parent, document.owner
-                point = await document.call("aimThrough", owner, point["x"], point["y"])
-            if "why" not in point:
-                return point["x"], point["y"], name
-            why = f"{name} is not ready: {document.show(point['why'])}"
+                aimed |= await document.call("aimThrough", owner, aimed["x"], aimed["y"])
+            if "why" not in aimed:
+                return aimed
             if document is element[0]:
                 break
-        raise NotReady(why)
+        raise NotReady(f"{aimed['name']} is not ready: {document.show(aimed['why'])}")
 
     # The pointer
 
@@ -144,17 +147,17 @@ class Action:
 
         async def attempt() -> None:
             document, number = element = await locate()
-            x, y, name = await self._aim(element, enabled=mouse.clicks > 0)
+            aimed = await self._aim(element, enabled=mouse.clicks > 0)
             guarded = self._watch(document)
             for each in guarded:
                 await each.call("guard", number if each is document else None)
-            self.said = say(name)
-            await self._mouse(x, y, mouse)
+            self.said = say(aimed["name"])
+            await self._mouse(aimed["x"], aimed["y"], mouse)
             for each in guarded:
                 with self.tab.unless_leaving(each):
                     if why := await each.call("missed"):
                         self.said = ""
-                        raise NotReady(f"{name} is not ready: {each.show(why)}")
+                        raise NotReady(f"{aimed['name']} is not ready: {each.show(why)}")
 
         await self._when_ready(attempt)
 
@@ -189,17 +192,15 @@ class Action:
                 raise
             await trio.sleep_forever()  # the page closed itself; the turn is about to end
 
-    async def reveal(self, locate: Locate) -> tuple[float, float, str]:
-        """Bring an element into view. Gives where it is, and its name."""
-        found = []
+    async def reveal(self, locate: Locate, *, enabled: bool = False, aim: str = "aim") -> Json:
+        """Wait for an element, and bring it into view. Gives what `_aim` does."""
 
-        async def attempt() -> None:
+        async def attempt() -> Json:
             element = await locate()
             self._watch(element[0])
-            found.append(await self._aim(element, enabled=False))
+            return await self._aim(element, enabled=enabled, aim=aim)
 
-        await self._when_ready(attempt)
-        return found[-1]
+        return await self._when_ready(attempt)
 
     async def scroll(self, x: float, y: float, across: float, down: float, said: str) -> None:
         await self._check_point(x, y)
@@ -246,36 +247,24 @@ class Action:
 
     async def fill(self, ref: str, value: str) -> None:
         """Give a field of any kind a value, and check that it has it."""
-        document, number = self.tab.documents.resolve(ref)
-        field = await document.call("field", number)
-        element = document, field["number"]
-
-        async def locate() -> Element:
-            if not document.alive:
-                raise StaleRef("the page has navigated")
-            return element
-
-        async def ready() -> None:
-            await self._aim(await locate())
-
+        field = await self.reveal(self.by_ref(ref), enabled=True, aim="aimAtField")
+        document, number = self.tab.documents.resolve(ref)[0], field["number"]
         if field["kind"] == "toggle":
-            return await self._toggle(locate, value)
-        await self._when_ready(ready)
-        self._watch(document)
+            return await self._toggle(document, number, value)
         if field["kind"] == "select":
-            return await self._select(element, value)
+            return await self._select(document, number, value)
         shown = "********" if field["secret"] else value
         if field["kind"] == "picker":
-            await document.call("pick", element[1], value.strip())
-        else:
-            await document.call("selectAll", element[1])
+            await document.call("pick", number, value.strip())
+        elif document.parent:
+            await document.call("selectAll", number)
         self.said = f"Set value to {quoted(shown)}"
         if field["kind"] == "text" and value:
             await self._input("Input.insertText", [{"text": re.sub(r"\r\n?", "\n", value)}])
         elif field["kind"] == "text":
             await self.keys(keyboard.chords("Delete"))
         with self.tab.unless_leaving(document):
-            held = await document.call("commit", element[1])
+            held = await document.call("commit", number)
             if held.split() != value.split():
                 holds = "something else" if field["secret"] else quoted(held)
                 typed = f"Typed {quoted(shown)}, but the field now holds {holds}."
@@ -283,32 +272,26 @@ class Action:
                     raise ToolError(typed)
                 self.said = f"{self.said}, which the page shows as {holds}"
 
-    async def _toggle(self, locate: Locate, value: str) -> None:
+    async def _toggle(self, document: Document, number: int, value: str) -> None:
         wanted = TOGGLE_WORDS.get(value.strip().lower())
         if wanted is None:
             raise ToolError(f"A checkbox or radio button takes true or false, not {quoted(value)}.")
         said = f"Set to {str(wanted).lower()}"
-        document, number = await locate()
         if await document.call("checked", number) != wanted:
-            await self.point_at(locate, Mouse(), lambda _: said)
+            await self.point_at(self.by_number(document, number), Mouse(), lambda _: said)
             with self.tab.unless_leaving(document), suppress(StaleRef):
                 if not await document.call("becomes", number, wanted, SETTLE_MS):
                     raise ToolError(f"Clicked it, but it is still {str(not wanted).lower()}.")
         self.said = said
 
-    async def _select(self, element: Element, value: str) -> None:
-        document, number = element
+    async def _select(self, document: Document, number: int, value: str) -> None:
         option = await document.call("option", number, value)
         said = f"Selected {quoted(option['label'])}"
-
-        async def locate() -> Element:
-            return document, option["number"]
-
         if option["selected"]:
             self.said = said
         elif option["list"]:
             mouse = Mouse(modifiers=keyboard.ADD_TO_SELECTION if option["multiple"] else 0)
-            await self.point_at(locate, mouse, lambda _: said)
+            await self.point_at(self.by_number(document, option["number"]), mouse, lambda _: said)
         else:
             # In the open list, arrows move without choosing: the page sees one change.
             self.said = said

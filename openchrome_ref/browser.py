@@ -485,11 +485,12 @@ async def _keyboard(act: Action, args: arguments.Computer) -> None:
 
 async def _pointer(act: Action, args: arguments.Computer) -> None:
     if args.action == "scroll_to":
-        *_, name = await act.reveal(act.by_ref(_needed(args.ref, "ref")))
-        act.said = f"Scrolled to {name}"
+        aimed = await act.reveal(act.by_ref(_needed(args.ref, "ref")))
+        act.said = f"Scrolled to {aimed['name']}"
     elif args.action == "scroll":
         if args.ref:
-            x, y, _ = await act.reveal(act.by_ref(args.ref))
+            aimed = await act.reveal(act.by_ref(args.ref))
+            x, y = aimed["x"], aimed["y"]
         else:
             view = await act.tab.ask("viewport")
             x, y = args.coordinate or (view["width"] / 2, view["height"] / 2)

@@ -14,7 +14,6 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import attrs
-import h11
 import trio
 
 from .call import ToolError
@@ -157,6 +156,7 @@ async def _pump(link: Link) -> AsyncIterator[tuple[Channel, trio.Event]]:
 
 @asynccontextmanager
 async def _attach(stream: trio.SocketStream, port: int) -> AsyncIterator[Chrome]:
+    import h11
     from wsproto.utilities import RemoteProtocolError
 
     host, link = f"localhost:{port}", WebSocketLink(stream)
@@ -174,6 +174,8 @@ async def _attach(stream: trio.SocketStream, port: int) -> AsyncIterator[Chrome]
 
 
 async def _get(stream: trio.SocketStream, host: str, target: str) -> bytes:
+    import h11
+
     http, body = h11.Connection(h11.CLIENT), b""
     await stream.send_all(
         http.send(h11.Request(method="GET", target=target, headers=[("Host", host)]))

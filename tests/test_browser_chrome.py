@@ -15,7 +15,7 @@ from urllib.request import urlopen
 import pytest
 from browsing import Remote, hosting, site
 from programs import need
-from wire import PATIENCE, cli, until
+from wire import MODERN, PATIENCE, Http, Stdio, cli, until
 
 from openchrome_ref.chrome import BINARIES, FLAGS
 
@@ -163,6 +163,20 @@ def test_after_a_crash_or_a_stop_the_next_call_starts_afresh(site):
         assert host.call("oc_stop").startswith("OpenChrome stopped successfully.")
         until(lambda: not living(processes))
         assert host.open(url).read() == "Here"
+
+
+@pytest.mark.parametrize("transport", ["stdio", "http", "both"])
+def test_a_chrome_that_dies_is_logged_on_stderr_alone(servers, transport):
+    need("chromium", *BINARIES)
+    token = "the-token-of-this-test"
+    flags = "--headless", "--transport", transport, *(("--http", "0") * (transport != "stdio"))
+    server = servers.spawn(*flags, OPENCHROME_AUTH_TOKEN=token)
+    client = Http(server.url, token, MODERN) if transport == "http" else Stdio(server, MODERN)
+    client.text("navigate", url="about:blank")
+    os.kill(browser_process(server.popen.pid)[0], signal.SIGKILL)
+    server.logged("Chrome has gone away")
+    server.stop()
+    assert server.lines.empty()
 
 
 def test_a_named_profile_is_kept_and_is_the_default_workspaces_alone(site, tmp_path):
