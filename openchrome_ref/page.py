@@ -41,12 +41,16 @@ def dialog_notice(dialog: Json) -> str:
     )
 
 
+# A scheme, or a path. Digits after the colon are a port, except where they can be a script.
+_NOT_A_BARE_HOST = r"javascript:|[a-z][a-z0-9+.-]*:(?![0-9]+([/?#]|$))|[/\\]"
+
+
 def checked_url(text: str, chrome_port: int | None = None) -> str:
     """The URL that `text` means, if it is one that may be opened."""
     url = re.sub(r"[\t\r\n]", "", text).strip()
     if url.lower() == "about:blank":
         return "about:blank"
-    if not re.match(r"[a-z][a-z0-9+.-]*:(?![0-9]+([/?#]|$))|[/\\]", url, re.IGNORECASE):
+    if not re.match(_NOT_A_BARE_HOST, url, re.IGNORECASE):
         local = re.match(r"(localhost|127\.[0-9.]+|\[::1\])([:/?#]|$)", url, re.IGNORECASE)
         url = ("http://" if local else "https://") + url
     try:

@@ -5,6 +5,7 @@ A workspace is a tenant's set of tabs and cookies: a browser context. Its handle
 
 import logging
 import secrets
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -61,6 +62,7 @@ class Workspaces:
         self.chrome: Chrome | None = None
         self.starts = 0
         self._pings = 0
+        self._expired: deque[tuple[str, str]] = deque(maxlen=1000)  # tenant and handle
         self._on_change = on_change
         self._claims: dict[str, Workspace] = {}  # targets of the real profile that we are opening
         self._changing = trio.Lock()  # Chrome is starting or stopping, or a context is being made
@@ -78,6 +80,7 @@ class Workspaces:
                     workspace.used = now if workspace.opening else max(times)
                     if workspace.used + idle <= now:
                         self.close(workspace)
+                        self._expired.append((workspace.tenant, workspace.handle))
                 await trio.sleep_until(min((w.used for w in self.all.values()), default=now) + idle)
 
     # Workspaces
@@ -103,8 +106,10 @@ class Workspaces:
             # Another tenant's handle is as unknown as one that never was.
             if not workspace or workspace.tenant != call.principal.tenant:
                 earlier = handle.startswith("ocw_") and not handle.startswith(f"ocw_{self.runtime}")
+                expired = (call.principal.tenant, handle) in self._expired
+                code = "WORKSPACE_EXPIRED" if expired else "WORKSPACE_UNKNOWN"
                 raise WorkspaceError(
-                    "STALE_RUNTIME" if earlier else "WORKSPACE_UNKNOWN",
+                    "STALE_RUNTIME" if earlier else code,
                     "That workspace was closed, went idle, or is from before a restart. "
                     "Open another with oc_workspace.",
                 )

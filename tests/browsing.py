@@ -202,12 +202,12 @@ class Remote(Tools):
 
 
 @contextmanager
-def hosting(*flags, **env):
+def hosting(*flags, command=COMMAND, **env):
     need("chromium", *BINARIES)
     with (
         tempfile.NamedTemporaryFile() as stderr,
         subprocess.Popen(
-            [*COMMAND, "--headless", *map(str, flags)],
+            [*command, "--headless", *map(str, flags)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=stderr,

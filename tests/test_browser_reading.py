@@ -6,10 +6,11 @@ import json
 import re
 import socket
 import struct
+import sys
 import threading
 
 import pytest
-from browsing import host, shared_host, show, site
+from browsing import host, hosting, shared_host, show, site
 from wire import PATIENCE, until
 
 FORM = """<title>Order</title><h1>Your order</h1><p>Two <b>large</b> pies.</p>
@@ -62,7 +63,7 @@ def test_what_is_not_a_page_leaves_the_tab_where_it_was(show, site):
 @pytest.mark.parametrize(
     "url",
     ["file:///x", " FILE:/x", "fi\nle:///x", "chrome://version", "view-source:http://127.0.0.1/",
-     "javascript:f()", "data:text/html,x", "about:version", "devtools://devtools/x", "/x", "http://"],
+     "javascript:1", "data:text/html,x", "about:version", "devtools://devtools/x", "/x", "http://"],
 )  # fmt: skip
 def test_only_web_urls_open(host, url):
     for tool in ("navigate", "tabs_create"):
@@ -366,6 +367,17 @@ def test_a_hung_page_can_be_left(show, site):
     site.heard()
     tab.call("navigate", url=site.page("Free"))
     assert tab.read() == "Free"
+
+
+def test_a_call_on_a_hung_page_ends_and_frees_the_page(site):
+    hasty = "import openchrome_ref as o, openchrome_ref.page as p; p.TURN_SECONDS = 5; o.run()"
+    with hosting(command=[sys.executable, "-c", hasty]) as host:
+        spin = "<script>onmessage = () => { log('spinning'); while (true); }</script>"
+        tab = host.open(site.page(f"Here{spin}"))
+        tab.js("postMessage(0)")
+        site.heard()
+        assert "did not answer within 5 s" in tab.error("read_page")
+        assert tab.read() == "Here"
 
 
 def test_a_hung_frame_costs_only_itself(show, site):

@@ -127,8 +127,9 @@ def test_an_idle_workspace_closes_but_not_during_a_call(site):
     with hosting(OPENCHROME_WORKSPACE_IDLE_MS="1500") as host:
         tab = host.open(site.page("Here"))
         tab.call("computer", action="wait", duration=2)
-        assert len(host.tabs()) == 1
+        [listed] = host.tabs()
         until(lambda: not host.tabs())
+        assert "WORKSPACE_EXPIRED" in host.error("tabs_context", workspace=listed["workerId"])
 
 
 def test_the_tool_list(daemon):
