@@ -5,6 +5,7 @@ import functools
 import json
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Literal, cast
+from urllib.parse import unquote
 
 import attrs
 import trio
@@ -238,17 +239,18 @@ class Server:
         except BaseException as raised:
             return self._interrupted(call, raised)
 
-    def _locate(self, uri: str, call: Call) -> tuple[Item | None, dict[str, str]]:
+    def _locate(self, uri: str) -> tuple[Item | None, dict[str, str]]:
         if (resource := self._find("resources", uri)) or len(uri) > MAX_SUBJECT:
             return resource, {}
-        for template in self._visible("resourceTemplates", call):
-            if (variables := template.match(uri)) is not None:
-                return template, variables
+        for toolset in self._toolsets:
+            for template in toolset.items["resourceTemplates"].values():
+                if template.pattern and (found := template.pattern.fullmatch(uri)):
+                    return template, {k: unquote(v) for k, v in found.groupdict().items()}
         return None, {}
 
     async def _read_resource(self, call: Call) -> Json:
         uri = expect(call.params, "uri", str)
-        resource, variables = self._locate(uri, call)
+        resource, variables = self._locate(uri)
         try:
             self._recall(call)
             if resource and (value := await resource.function(call, **variables)) is not None:

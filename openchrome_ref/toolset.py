@@ -5,7 +5,6 @@ import inspect
 import itertools
 import re
 import typing
-import urllib.parse
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Literal, TypeVar
 
@@ -65,11 +64,6 @@ class Item:
         """What follows `call` in a call of the function. ValueError says what is wrong."""
         value = schema.structure(given, self.arguments or _NoArguments)
         return (value,) if self.arguments else ()
-
-    def match(self, uri: str) -> dict[str, str] | None:
-        if not (found := self.pattern and self.pattern.fullmatch(uri)):
-            return None
-        return {name: urllib.parse.unquote(value) for name, value in found.groupdict().items()}
 
     def tool_result(self, value: Any) -> Json:
         if type(value) is str and "outputSchema" not in self.listing:
