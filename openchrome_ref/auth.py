@@ -3,6 +3,7 @@
 A credential is looked up by its hash, so the time that takes says nothing about any secret.
 """
 
+import functools
 import math
 import os
 from collections.abc import Callable
@@ -23,6 +24,12 @@ def _principal(key: keys.Key) -> Principal:
     return Principal(key.keyId, key.tenantId, frozenset(SCOPES[: rank + 1]))
 
 
+@functools.lru_cache(256)
+def _bearer_hash(authorization: str) -> str:
+    scheme, _, credential = authorization.partition(" ")
+    return keys.digest(credential.strip().encode("latin-1")) if scheme.lower() == "bearer" else ""
+
+
 class Authenticator:
     def __init__(self, settings: Settings) -> None:
         token, path = settings.auth_token, settings.api_keys_path
@@ -37,10 +44,7 @@ class Authenticator:
     def principal(self, authorization: str) -> Principal | None:
         if self.open:
             return OPERATOR
-        scheme, _, credential = authorization.partition(" ")
-        if scheme.lower() != "bearer":
-            return None
-        principal = self._principals.get(keys.digest(credential.strip().encode("latin-1")))
+        principal = self._principals.get(_bearer_hash(authorization))
         if principal and principal.id not in self._used:
             self._used[principal.id] = None
             if self._store and not principal.operator:

@@ -99,7 +99,7 @@ def _finite(text: str) -> float:
     raise ValueError(f"{text[:30]} is not a finite number")
 
 
-_decode = json.JSONDecoder(parse_constant=_finite, parse_float=_finite).decode
+_decode = json.JSONDecoder(parse_constant=_finite, parse_float=_finite).raw_decode
 # ASCII output keeps the lone surrogates that pages and JavaScript clients produce.
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
 
@@ -110,7 +110,9 @@ def dumps(value: Any) -> bytes:
 
 def loads(data: bytes) -> Any:
     try:
-        value = _decode(data.decode().removeprefix("\ufeff"))
+        value, end = _decode(text := data.decode().strip("\ufeff \t\r\n"))
+        if end < len(text):
+            raise json.JSONDecodeError("Extra data", text, end)
         # Counting brackets clears a short message sooner than walking it does.
         if len(data) > 4096 or data.count(b"{") + data.count(b"[") > MAX_DEPTH:
             _check_depth(value)

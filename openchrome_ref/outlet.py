@@ -12,6 +12,8 @@ from collections.abc import Callable
 
 import trio
 
+_HELD = 16 * 1024
+
 
 class Outlet:
     def __init__(
@@ -25,13 +27,26 @@ class Outlet:
         self.queued = 0
         self.closed = False
         self._fd = fd
+        self._held = b""
         self._nursery = nursery
         self._on_lost = on_lost
         self._deadline = deadline
         self._queue: collections.deque[memoryview] | None = None
         self._waiting: dict[Callable[[], None], None] = {}
 
+    def hold(self, data: bytes) -> None:
+        """Write this with the next `write` or `flush`, or now if enough has gathered."""
+        if len(self._held) + len(data) < _HELD:
+            self._held += data
+        else:
+            self.write(data)
+
+    def flush(self) -> None:
+        if self._held:
+            self.write(b"")
+
     def write(self, data: bytes) -> None:
+        data, self._held = self._held + data, b""
         if self._queue is None:
             sent = self._send(data)
             if sent == len(data):

@@ -25,6 +25,7 @@ from .revisions import Revision
 
 MAX_UNSENT = 32 * 1024 * 1024  # Bytes of replies that may wait before reading stops.
 _READ = 64 * 1024
+_TOGETHER = 8  # Replies to lines that came together, in one write.
 _IN_A_ROW = 64  # Lines answered before the other tasks get a turn.
 
 
@@ -139,17 +140,20 @@ class Pipe:
                 in_a_row = 0
                 continue
             if not in_a_row % _IN_A_ROW:
+                self.outlet.flush()
                 await trio.lowlevel.checkpoint()
             line, channel = self._lines.popleft(), _Line(self, scope)
+            channel.more_follow = bool(self._lines and in_a_row % _TOGETHER)
             if line is None:
                 self._eras.refuse(jsonrpc.too_large(), channel)
-            elif await _on_first_wait(self._eras.receive(line, channel), self._hand_on):
+            elif await _on_first_wait(self._eras.receive(line, channel), channel.waits):
                 return
             elif scope.cancel_called:  # The call cancelled itself, and never waited.
-                return self._hand_on()
+                return channel.waits()
         self._wind_down()
 
-    def _hand_on(self) -> None:
+    def hand_on(self) -> None:
+        self.outlet.flush()
         self._nursery.start_soon(self._read)
 
     async def _fill(self) -> None:
@@ -182,11 +186,16 @@ class Pipe:
 
 class _Line(Channel):
     transport = "stdio"
+    more_follow = False  # Whether the reply can wait for that of the next line.
 
     def __init__(self, pipe: Pipe, scope: trio.CancelScope) -> None:
         self._pipe, self.scope = pipe, scope
         self.running, self.revision = pipe.running, pipe.revision
         self.session_id = pipe.session.id if pipe.session else None
+
+    def waits(self) -> None:
+        self.more_follow = False
+        self._pipe.hand_on()
 
     def stream(self) -> Pipe:
         return self._pipe
@@ -196,7 +205,9 @@ class _Line(Channel):
         self.can_stream = False
         if message:
             pipe.revision = self.revision
-            pipe.outlet.write(message + b"\n")
+            pipe.outlet.hold(message + b"\n")
+        if not self.more_follow:
+            pipe.outlet.flush()
         if session and session.id != self.session_id and not session.ended:
             session.listener.attach(pipe)  # Only now, so that nothing comes before the handshake.
 
