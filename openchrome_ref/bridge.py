@@ -1,6 +1,7 @@
 """The handler that forwards to another server. Each face keeps to its own revision."""
 
 import contextlib
+import functools
 import math
 import secrets
 from collections.abc import Awaitable, Callable
@@ -11,6 +12,7 @@ import trio
 
 from . import calling, jsonrpc, limits, shapes
 from .call import Call, Session
+from .calling import member
 from .client import Client, Stale, offers
 from .config import Settings, UsageError, duration, setting, whole
 from .fanout import LIST_CHANGES, SUBJECTS, Fanout, Listener
@@ -58,7 +60,7 @@ class Bridge:
         self._held: dict[int, Held] = {}  # Calls that wait for their host's retry.
         self._holds = limits.Quota("calls that are held open", settings.max_calls)
         self._tasks: dict[str, dict[str, None]] = {}  # The latest of each API key.
-        self._pairs: set[tuple[object, ...]] = set()
+        self._said: set[tuple[object, ...]] = set()  # On stderr: pairs, and what they lose.
         self._guessed = False
         metrics.gauges["upstreams"] = lambda: self._pool.size()
         metrics.gauges["calls_held"] = lambda: len(self._held)
@@ -90,13 +92,11 @@ class Bridge:
         link = group.first.live or await group.first.connect()
         if group.follower.link is not link:  # What the call changes must not go unheard.
             if self._settings.name == Settings().name:
-                self.info = self.info | calling.member(
-                    calling.member(link.hello, "_meta"), SERVER_KEY
-                )
+                self.info = self.info | member(member(link.hello, "_meta"), SERVER_KEY)
             with contextlib.suppress(RpcError):
                 await group.follower.sync()
-        if (pair := (call.revision, call.transport, link.revision, link.name)) not in self._pairs:
-            self._pairs.add(pair)
+        if (pair := (call.revision, call.transport, link.revision, link.name)) not in self._said:
+            self._said.add(pair)
             self._report(call, link)
         return link
 
@@ -106,17 +106,15 @@ class Bridge:
         host = f"{call.revision.name} over {call.transport}"
         upstream = f"{self._upstream.name} speaks {link.revision.name} over {link.name}"
         log.info("the host speaks %s; the upstream %s", host, upstream)
-        offered, declared = offers(link, "extensions"), call.capabilities.get("extensions")
-        lost = [
-            f"the extension {name}"
-            for name in (offered if type(offered) is dict else ())
-            if type(declared) is not dict or name not in declared
-        ]
+        offered = member(link.hello["capabilities"], "extensions")
+        declared = member(call.capabilities, "extensions")
+        lost = [f"the extension {name}" for name in offered if name not in declared]
         if link.revision.legacy and offers(link, "tasks") is not None:
             lost.append(f"the tasks of {link.revision.name}")
         if link.revision.elicitation and not call.revision.elicitation:
             lost.append("elicitation")
-        if lost:
+        if lost and tuple(lost) not in self._said:
+            self._said.add(tuple(lost))
             log.info("the upstream offers what cannot reach this host: %s", ", ".join(lost))
 
     async def _discover(self, call: Call) -> Json:
@@ -148,16 +146,19 @@ class Bridge:
             if not call.principal.operator:
                 params = params | {"requestState": self._unsealed(call, state)}
         group = await self._pool.group(call)
+        if call.session and not group.greeted.is_set():  # Its `initialize` is answered first.
+            with trio.move_on_after(2 * HELLO_TIME):
+                await group.greeted.wait()
+            group.greeted.set()
         link = await self._connect(group, call)
         if refusal := await self._admit(call, group.first, link):
             return refusal
-        holds = not call.session and link.revision.legacy
         relay = Relay(call, call.session)
-        if holds and relay.may_ask:
-            relay = Held(call)
+        holds = relay.may_ask and not call.session  # The host cannot be asked in mid-call.
         if link.revision.legacy:
-            if holds and "requestState" in params:
+            if call.revision.stateless and "requestState" in params:
                 raise RpcError(INVALID_PARAMS, "Invalid requestState: send the call anew")
+            relay = Held(call) if holds else relay
             params = shapes.without(params, "task", "inputResponses", "requestState")
         elif offers(link, "extensions", TASKS) is not None:
             relay.capabilities = calling.with_tasks(relay.capabilities)
@@ -170,12 +171,9 @@ class Bridge:
 
         result = await self._seated(call, group, link, relay, ask_upstream)
         if result.get("resultType") == "task" and not call.takes_tasks():
-            capabilities, task = relay.capabilities, result
-            relay = relay if call.session or not relay.may_ask else Held(call)
-            relay.capabilities = capabilities
-            return await self._seated(
-                call, group, link, relay, lambda client: calling.follow(client, task, relay)
-            )
+            relay = Held(call) if holds else relay
+            follow = functools.partial(calling.follow, state=result, caller=relay)
+            return await self._seated(call, group, link, relay, follow)
         if call.principal.operator or isinstance(relay, Held):
             return result
         return self._for_key(call, result)
@@ -296,22 +294,14 @@ class Bridge:
             wanted = wanted | {"taskIds": [id for id in wanted["taskIds"] if self._owns(call, id)]}
         group = await self._pool.group(call)
         group.follower.fanout.subscribe(listener, wanted)
-        if call.method == "initialize" and not group.first.live:
-            return wanted
-        # If the upstream is away, the subscription is made when it is back.
-        with trio.move_on_after(HELLO_TIME), contextlib.suppress(RpcError):
-            claims = _claims(await self._connect(group, call))
-            granted = await group.follower.sync()
-            lists = [
-                name for name, method in LIST_CHANGES.items() if method.split("/")[1] in claims
-            ]
-            wanted = {name: True for name in lists if name in wanted} | {
-                name: subjects
-                for name in SUBJECTS
-                if (subjects := [s for s in wanted.get(name, ()) if s in (granted.get(name) or ())])
-            }
-            if not call.session:
-                group.follower.fanout.subscribe(listener, wanted)
+        if group.first.live or call.method != "initialize":
+            # If the upstream is away, the subscription is made when it is back.
+            with trio.move_on_after(HELLO_TIME), contextlib.suppress(RpcError):
+                claims = _claims(await self._connect(group, call))
+                wanted = _granted(wanted, claims, await group.follower.sync())
+                if not call.session:
+                    group.follower.fanout.subscribe(listener, wanted)
+        group.greeted.set()
         return wanted
 
     async def mirrors(self, call: Call) -> Mirrors:
@@ -331,6 +321,16 @@ class Bridge:
 
     def busy(self) -> bool:
         return bool(self._held)
+
+
+def _granted(wanted: Json, claims: Json, upstreams: Json) -> Json:
+    """The lists that the upstream has, and the subjects that it agreed to follow."""
+    lists = [name for name, method in LIST_CHANGES.items() if method.split("/")[1] in claims]
+    granted: Json = {name: True for name in lists if name in wanted}
+    for name in SUBJECTS:
+        if subjects := [s for s in wanted.get(name, ()) if s in (upstreams.get(name) or ())]:
+            granted[name] = subjects
+    return granted
 
 
 def _claims(link: Link) -> Json:

@@ -148,19 +148,19 @@ def with_tasks(capabilities: Json) -> Json:
 async def follow(client: Client, state: Json, caller: Caller) -> Json:
     """The result of a task of the tasks extension, whose questions go to the caller."""
     answered: set[str] = set()
+    caller.capabilities = with_tasks(caller.capabilities)
     with _following(client, state.get("taskId"), caller) as task:
         while True:
             state = await client.request("tasks/get", task, caller)
             if state.get("status") not in ("working", "input_required"):
                 break
-            named = shapes.without(member(state, "inputRequests"), *answered)
-            for name in named:
+            named = member(state, "inputRequests")
+            if (name := next((name for name in named if name not in answered), None)) is not None:
                 question = member(named, name)
                 asked = Request(name, str(question.get("method")), member(question, "params"))
                 answers = {"inputResponses": {name: await caller.ask(asked)}}
                 await client.request("tasks/update", task | answers, caller)
                 answered.add(name)
-                break
             else:
                 interval = state.get("pollIntervalMs")
                 interval = interval / 1000 if isinstance(interval, int | float) else 1

@@ -16,17 +16,14 @@ from . import headers, jsonrpc, shapes
 from .fanout import LIST_CHANGES, SUBJECTS
 from .handshake import PROBE_TIME, Handshake, ids
 from .jsonrpc import Id, Json, Request, RpcError
-from .links import LARGE, Child, Link, Pipe
+from .links import LARGE, Link, Pipe
 from .logs import describe
-from .remote import Refusal, Streamable
 from .revisions import CAPABILITIES_KEY, CLIENT_KEY, LOG_LEVEL_KEY, VERSION_KEY
 from .upstream import INFO, Down, Failure, Upstream
 
 MAX_QUESTIONS = 100  # That one upstream may have open.
 CHANGES = frozenset({*LIST_CHANGES.values(), *SUBJECTS.values()})
 _NOT_PASSED = (VERSION_KEY, CAPABILITIES_KEY, CLIENT_KEY, LOG_LEVEL_KEY, "progressToken")
-# What a stateless upstream says, with an HTTP error, of a request that it understood.
-_UNDERSTOOD = (jsonrpc.METHOD_NOT_FOUND, jsonrpc.HEADER_MISMATCH, jsonrpc.MISSING_CAPABILITY)
 
 
 class Stale(RpcError):
@@ -134,7 +131,7 @@ class Client:
                 link.spawn(self._check, link)
             raise
         except RpcError as error:
-            if isinstance(link, Child) or not await self._changed(link, error):
+            if not await self._changed(link, error):
                 raise
             link.close()
             raise Stale(jsonrpc.INTERNAL_ERROR, error.message, error.data) from None
@@ -173,32 +170,27 @@ class Client:
 
     async def _changed(self, link: Link, error: RpcError) -> bool:
         """Whether an error means that the upstream is no longer the one that the link met."""
-        status = error.status if isinstance(error, Refusal) else None
-        if status == 404 and isinstance(link, Streamable) and link.session:
+        if error.status == 404 and link.session:
             return True  # 2025-11-25, Transports, Session Management.
-        refused = status in (400, 404, 405) or error.code == jsonrpc.UNSUPPORTED_VERSION
-        if not refused or (link.revision.stateless and error.code in _UNDERSTOOD):
-            return False
         # The fault may be the request's own. One that can have no fault tells which it is.
-        return isinstance(await self._ping(link), Refusal)
+        return _unread(error) and isinstance(await self._ping(link), Stale)
 
     async def _check(self, link: Link) -> None:
         """Close the link if more than one connection was lost."""
         if await self._ping(link):
             link.close()
 
-    async def _ping(self, link: Link) -> Refusal | Down | None:
+    async def _ping(self, link: Link) -> Stale | Down | None:
         """What stands in the way of any request on the link."""
-        method = "server/discover" if link.revision.stateless else "ping"
+        stateless = link.revision.stateless
         try:
             with trio.move_on_after(PROBE_TIME):
-                await self._exchange(link, method, {}, self.owner)
+                await self._exchange(link, "server/discover" if stateless else "ping", {}, Caller())
         except Down as error:
             return error
         except RpcError as error:
-            no_ping = link.revision.legacy and error.code == jsonrpc.METHOD_NOT_FOUND
-            if not (no_ping or isinstance(error, Failure)):
-                return Refusal(error.code, error.message)
+            if stateless if error.code == jsonrpc.METHOD_NOT_FOUND else _unread(error):
+                return Stale(error.code, error.message)
         return None
 
     async def notify(self, method: str, params: Json) -> None:
@@ -268,6 +260,12 @@ class Client:
         elif link.revision.legacy and not link.closed:
             self._questions[id] = scope, asked if caller or len(self.callers) == 1 else None
             link.spawn(answer)
+
+
+def _unread(error: RpcError) -> bool:
+    """Whether this is how a server refuses a request of a session or an era that it lacks."""
+    refused = error.status in (400, 404, 405) or error.code == jsonrpc.UNSUPPORTED_VERSION
+    return refused and error.code not in (jsonrpc.METHOD_NOT_FOUND, jsonrpc.MISSING_CAPABILITY)
 
 
 def offers(link: Link, *path: str) -> object:

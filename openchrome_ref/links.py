@@ -42,6 +42,7 @@ class Link:
         self.upstream = upstream
         self.revision = LATEST
         self.hello: Json = {}  # The upstream's account of itself, as `server/discover` gives it.
+        self.session: str | None = None
         self.closed = False
         self.abandoned = -math.inf  # When a request was last cancelled.
         self.hear: Hear = lambda message: None  # What came outside any request's own stream.
@@ -55,14 +56,14 @@ class Link:
                 async with trio.open_nursery() as self._nursery:
                     try:
                         await self._open()
+                        task_status.started(None)
+                        await trio.sleep_forever()
                     except RpcError as error:
                         task_status.started(error)
                         self._scope.cancel()
-                    else:
-                        task_status.started(None)
-                    await trio.sleep_forever()
+                    finally:
+                        self.closed = True  # The nursery is about to take no more.
         finally:
-            self.closed = True
             with trio.move_on_after(4, shield=True):
                 await self._finish()
 

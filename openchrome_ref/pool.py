@@ -12,9 +12,9 @@ import trio
 
 from . import limits
 from .call import Call, Session
-from .client import Caller, Client
+from .client import Caller, Client, Stale
 from .following import Follower
-from .jsonrpc import RpcError
+from .jsonrpc import INTERNAL_ERROR, RpcError
 from .links import Link
 from .relay import Relay
 from .upstream import Upstream
@@ -32,6 +32,7 @@ class Group:
         self.session, self.capabilities = call.session, call.capabilities
         self.key, self.tenant = (call.principal.id, call.transport), call.principal.tenant
         self.log_level: str | None = None  # The one that its session asked for.
+        self.greeted = trio.Event()  # Its session's handshake is over.
         self.scope = trio.CancelScope()
 
     async def run(self) -> None:
@@ -110,6 +111,8 @@ class Pool:
         """Put the caller among a client's callers, until `leave`."""
         client: Client | None = group.first
         deadline = trio.current_time() + WAIT_TIME
+        if group.scope.cancel_called:  # It made room for another while this call was on its way.
+            raise Stale(INTERNAL_ERROR, "The upstream was disconnected to make room")
         while not group.session and link.revision.legacy:
             if client := next((c for c in group.clients if _fits(caller, c)), None):
                 # A call that was given up may still run, and ask or log.

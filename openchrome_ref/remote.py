@@ -31,7 +31,6 @@ class _Remote(Link):
         super().__init__(upstream)
         assert upstream.origin
         self._origin, self._target = upstream.origin, upstream.origin.target
-        self.session: str | None = None
         self._standing: Fields = ()  # What every request carries after a legacy handshake.
 
     async def _fetch(self, verb: str, fields: Fields, body: bytes = b"") -> Reply:

@@ -53,11 +53,10 @@ def refusal(request, /, *arguments, **params):
 
 def awaited(host, events, method):
     """The next notification of that method, whether or not it came during a request."""
-    for message in host.heard:
-        if message["method"] == method:
-            host.heard.remove(message)
-            return message
-    return next(message for message in events if message.get("method") == method)
+    while not (found := [message for message in host.heard if message.get("method") == method]):
+        host.heard.append(next(events))
+    host.heard.remove(found[0])
+    return found[0]
 
 
 Seen = collections.namedtuple("Seen", "verb path headers message port")

@@ -251,3 +251,36 @@ def test_keys_keep_their_scopes_and_their_state(servers, tmp_path, far):
         id = writer.call("slow_compute", seconds=600)["taskId"]
         assert "Unknown task" in refusal(reader.request, "tasks/get", taskId=id).message
         assert writer.request("tasks/get", taskId=id)["status"] == "working"
+
+
+# Legacy on both faces
+
+
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+def test_cancelling_a_call_withdraws_its_question(servers, transport):
+    words = child(*OLD) if transport == "stdio" else [upstream(servers, *OLD).url]
+    host = stdio_host(servers, *words, capabilities=ASKABLE)
+    host.send(call := host.message("tools/call", name="test_sampling", arguments={"prompt": "?"}))
+    question = next(host)
+    host.notify("notifications/cancelled", requestId=call["id"])
+    assert next(host)["params"] == {"requestId": question["id"]}
+    assert host.text("echo", text="next") == "next"
+
+
+def test_a_change_of_roots_reaches_the_upstream(servers):
+    host = stdio_host(servers, "--", *SCRIPTED, capabilities={"roots": {"listChanged": True}})
+    host.notify("notifications/roots/list_changed")
+    wire.until(lambda: "roots/list_changed" in host.text("seen"))
+
+
+def test_a_file_of_requests_is_answered_before_the_bridge_exits(servers):
+    host = wire.Client(LEGACY)
+    hello = host.message(
+        "initialize", protocolVersion=LEGACY, capabilities={}, clientInfo=host.info
+    )
+    calls = [host.message("tools/call", name="echo", arguments={"text": text}) for text in "ab"]
+    lines = "".join(json.dumps(message) + "\n" for message in [hello, *calls])
+    done = wire.cli("bridge", upstream(servers).url, input=lines, OPENCHROME_UPSTREAM_TOKEN=TOKEN)
+    replies = {reply["id"]: reply["result"] for reply in map(json.loads, done.stdout.splitlines())}
+    assert (done.returncode, text_of(replies[2]), text_of(replies[3])) == (0, "a", "b")
+    assert next(iter(replies.values()))["protocolVersion"] == LEGACY
