@@ -20,6 +20,7 @@ from .relay import Relay
 from .upstream import Upstream
 
 SPARE_TIME = 60  # Seconds that a group keeps an idle client beside its first.
+QUIET_TIME = 3  # Seconds without a request before a session counts as idle.
 WAIT_TIME = 30  # Seconds that a call waits for a client when the pool is full.
 
 
@@ -46,7 +47,8 @@ class Group:
         if client.callers or client.connecting is not None:
             return False
         if self.session:
-            return not (self.session.running or self.session.listener.sink)
+            quiet = trio.current_time() - self.session.last_used > QUIET_TIME
+            return quiet and not (self.session.running or self.session.listener.sink)
         return client is not self.first or not (
             self.follower.fanout.listeners or len(self.clients) > 1
         )
@@ -144,11 +146,15 @@ class Pool:
         with trio.move_on_after(1):  # A stream that ends frees a client too, and tells nobody.
             await self._freed.park()
 
-    def _make_room(self, tenant: str, spared: Group | None = None) -> bool:
-        """At the limit, the tenant's longest idle client goes; a session's goes last."""
+    def _make_room(self, tenant: str, growing: Group | None = None) -> bool:
+        """At the limit, the longest idle client goes: a session's last, and never for a spare."""
         clients = self._tenants.setdefault(tenant, {})
         if len(clients) >= self._limit:
-            idle = [(c, g) for c, g in clients.items() if g is not spared and g.idle(c)]
+            idle = [
+                (client, group)
+                for client, group in clients.items()
+                if group.idle(client) and group is not growing and not (growing and group.session)
+            ]
             if not idle:
                 return False
             self._close(*min(idle, key=lambda i: (bool(i[1].session), i[1].clients[i[0]])))
