@@ -39,16 +39,14 @@ class Authenticator:
         self._store = keys.Store(path) if path else None
         self._stamp: object = ()
         self._next_expiry = math.inf
-        self._used: dict[str, None] = {}
+        self._used: set[str] = set()
 
     def principal(self, authorization: str) -> Principal | None:
         if self.open:
             return OPERATOR
         principal = self._principals.get(_bearer_hash(authorization))
-        if principal and principal.id not in self._used:
-            self._used[principal.id] = None
-            if self._store and not principal.operator:
-                self._store.note_use(principal.id)
+        if principal:
+            self._used.add(principal.id)
         return principal
 
     async def watch(
@@ -60,10 +58,14 @@ class Authenticator:
         await self._follow(store, on_revoked, fatal=not self._shared)
         task_status.started()
         while True:
+            noted = {OPERATOR.id}
             for _ in range(int(USE_PRECISION / POLL)):
                 await trio.sleep(POLL)
                 await self._follow(store, on_revoked)
-            self._used.clear()
+                fresh, self._used = self._used - noted, set()
+                if fresh:
+                    noted |= fresh
+                    await trio.to_thread.run_sync(store.note_uses, fresh)
 
     async def _follow(
         self, store: keys.Store, on_revoked: Callable[[set[str]], None], fatal: bool = False

@@ -132,10 +132,11 @@ class Store:
 
     # A key's last use is the time of an empty file, so that a daemon never writes the store.
 
-    def note_use(self, key_id: str) -> None:
+    def note_uses(self, key_ids: set[str]) -> None:
         with contextlib.suppress(OSError):  # The store may be on a read-only mount.
-            self._beside("used").mkdir(0o700, exist_ok=True)
-            (self._beside("used") / key_id).touch(0o600)
+            (folder := self._beside("used")).mkdir(0o700, exist_ok=True)
+            for key_id in key_ids:
+                (folder / key_id).touch(0o600)
 
     def last_uses(self) -> dict[str, int]:
         return {

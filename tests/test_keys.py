@@ -141,8 +141,8 @@ def test_format_1_opens(servers, admin, store):
     store.parent.mkdir()
     store.write_text(FORMAT_1 % keys.digest(OLD_KEY.encode()))
     assert "echo" in servers.daemon("--api-keys-path", str(store)).client(token=OLD_KEY).tools()
-    [listed] = json.loads(admin("list", "--json").stdout)
-    assert listed["description"] == "d" and listed["lastUsedAt"] > 0
+    assert until(lambda: json.loads(admin("list", "--json").stdout)[0]["lastUsedAt"]) > 1e12
+    assert json.loads(admin("list", "--json").stdout)[0]["description"] == "d"
 
 
 @pytest.mark.parametrize("end", ["revoked", "expired"])
