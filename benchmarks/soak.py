@@ -24,7 +24,7 @@ STALL_SECONDS = 45  # longer than the server's deadlines, so that they come due
 MOST_STALLED = 50  # for each client
 SLACK_MIB = 8  # the allocator gives memory back in arenas, and not all of it
 EXCEPTION = r"Traceback| at \S+\.py:\d+"  # as Python prints one, and as the server logs one
-COUNTS = {"trio tasks": "trio_tasks", "descriptors": "open_fds", "sessions": "session_count"}
+COUNTS = {"trio tasks": "trio_tasks", "descriptors": "open_fds", "sessions": "mcp_sessions"}
 
 
 def run(bench: Bench) -> None:
@@ -104,11 +104,12 @@ def _visit(tenant: Endpoint, era: str, deadline: float) -> collections.Counter[s
 
 def _at_rest(admin: Endpoint, cold: Figures) -> Figures:
     """The gauges, once the counts are back at what they were before any load."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + PATIENCE + STALL_SECONDS  # Abandoned sessions must expire.
     while True:
         now = _gauges(admin)
         if all(now[name] <= cold[name] for name in COUNTS):
-            return now
+            time.sleep(3)  # An idle server gives its freed memory back.
+            return _gauges(admin)
         if time.monotonic() > deadline:
             raise Failed(f"the server began with {cold} and stays at {now}")
         time.sleep(0.2)
