@@ -127,7 +127,8 @@ def test_the_table_of_limits_has_every_setting_that_is_one():
         r"\| `(--max-\w+|--page-size)` .*? \| `(\d+)` \|", doc_tables.settings()
     ):
         assert re.search(rf"\| {int(default):,}\b[^|]*\| `{flag}` \|", rows)
-    assert rows.count("`--max-") == doc_tables.settings().count("`--max-") > 0
+    flags = {*re.findall(r"--max-\w+", wire.cli("--help").stdout + wire.cli("bridge", "-h").stdout)}
+    assert {*re.findall(r"--max-\w+", rows)} == flags != set()
 
 
 def test_ci_calls_the_readmes_test_command():
