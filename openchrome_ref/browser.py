@@ -13,14 +13,12 @@ import trio
 from . import arguments, keyboard, reading
 from .actions import Action, Mouse, action
 from .call import Call, ToolError
-from .chrome import Options
+from .config import Settings
 from .document import quoted
 from .jsonrpc import Json, present
 from .page import Interrupted, Tab, checked_url
 from .toolset import Toolset, image, text
 from .workspaces import Workspace, WorkspaceError, Workspaces
-
-__all__ = ["Options", "toolset"]
 
 T = TypeVar("T")
 
@@ -40,9 +38,9 @@ SUFFIXES = {".jpg": "jpeg", ".jpeg": "jpeg", ".webp": "webp"}
 COOKIE_FIELDS = ("name", "value", "domain", "path", "expires", "httpOnly", "secure", "sameSite")
 
 
-def toolset(options: Options) -> Toolset:
+def toolset(settings: Settings) -> Toolset:
     tools = Toolset()
-    spaces = Workspaces(options, lambda tenant: tools.updated(TABS, tenant=tenant))
+    spaces = Workspaces(settings, lambda tenant: tools.updated(TABS, tenant=tenant))
     b = Browser(spaces)
     for tool in (b.navigate, b.interact, b.form_input, b.computer, b.dialog):
         tools.tool()(tool)
@@ -223,7 +221,7 @@ class Browser:
         try:
             if call.transport == "stdio":
                 return Path(name.strip()).expanduser().resolve()
-            folder = Path(self.spaces.options.output_dir, call.principal.tenant).resolve()
+            folder = Path(self.spaces.settings.output_dir, call.principal.tenant).resolve()
             path = (folder / name.strip()).resolve()
         except (ValueError, RuntimeError, OSError) as error:
             raise ToolError(f"{quoted(name)} is not a usable path: {error}") from None
@@ -421,7 +419,7 @@ class Browser:
             if args.action == "open":
                 return _json({
                     "workspace": spaces.open(call.principal.tenant).handle,
-                    "idleTtlMs": round(spaces.options.workspace_idle * 1000),
+                    "idleTtlMs": round(spaces.settings.workspace_idle * 1000),
                     "runtimeId": spaces.runtime,
                     "usage": "Pass this handle to browser tools as workspace.",
                 })  # fmt: skip

@@ -18,6 +18,7 @@ import trio
 
 from .call import ToolError
 from .cdp import CdpError, Channel, Connection, Link, PipeLink, WebSocketLink
+from .config import Settings
 
 START_SECONDS = 30
 EXIT_SECONDS = 3  # for Chrome to save a profile that is kept
@@ -91,21 +92,6 @@ wait
 
 
 @attrs.frozen(kw_only=True)
-class Options:
-    """What the command line says about the browser."""
-
-    chrome_binary: str | None = None
-    chrome_args: tuple[str, ...] = ()
-    headless: bool = False
-    user_data_dir: str | None = None
-    chrome_port: int | None = None
-    auto_launch: bool = False
-    output_dir: str = "openchrome-output"
-    workspace_idle: float = 1800
-    max_tabs: int = 50
-
-
-@attrs.frozen(kw_only=True)
 class Chrome:
     """A running Chrome."""
 
@@ -117,22 +103,22 @@ class Chrome:
 
 
 @asynccontextmanager
-async def open_chrome(options: Options) -> AsyncIterator[Chrome]:
-    """Attach or launch, as `options` say. On the way out, end only a Chrome that we launched."""
-    if options.chrome_port is not None:
+async def open_chrome(settings: Settings) -> AsyncIterator[Chrome]:
+    """Attach or launch, as `settings` say. On the way out, end only a Chrome that we launched."""
+    if settings.chrome_port is not None:
         try:
-            stream = await trio.open_tcp_stream("localhost", options.chrome_port)
+            stream = await trio.open_tcp_stream("localhost", settings.chrome_port)
         except OSError:
-            if not options.auto_launch:
+            if not settings.auto_launch:
                 raise ToolError(
-                    f"No Chrome answers on port {options.chrome_port}. Start one with "
-                    f"--remote-debugging-port={options.chrome_port}, or add --auto-launch."
+                    f"No Chrome answers on port {settings.chrome_port}. Start one with "
+                    f"--remote-debugging-port={settings.chrome_port}, or add --auto-launch."
                 ) from None
         else:
-            async with stream, _attach(stream, options.chrome_port) as chrome:
+            async with stream, _attach(stream, settings.chrome_port) as chrome:
                 yield chrome
             return
-    async with _launch(options) as chrome:
+    async with _launch(settings) as chrome:
         yield chrome
 
 
@@ -189,23 +175,23 @@ async def _get(stream: trio.SocketStream, host: str, target: str) -> bytes:
 
 
 @asynccontextmanager
-async def _launch(options: Options) -> AsyncIterator[Chrome]:
-    binary, kept = find(options.chrome_binary), options.user_data_dir
+async def _launch(settings: Settings) -> AsyncIterator[Chrome]:
+    binary, kept = find(settings.chrome_binary), settings.user_data_dir
     if kept:
         _check_free(Path(kept).expanduser())
     display = sys.platform == "darwin" or os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY")
-    headless = options.headless or not display
+    headless = settings.headless or not display
     profile = os.path.expanduser(kept) if kept else tempfile.mkdtemp(prefix="openchrome-")
     command = [binary, *FLAGS, f"--user-data-dir={profile}"]
     command += [] if kept else THROWAWAY_FLAGS
     command += ["--headless", "--mute-audio"] if headless else []
     command += ["--no-sandbox"] if os.geteuid() == 0 else []
-    for arg in options.chrome_args:
+    for arg in settings.chrome_args:
         name, _, value = arg.partition("=")
         if name in ("--enable-features", "--disable-features"):  # Chrome reads only the last
             arg = next(flag for flag in reversed(command) if flag.startswith(name)) + "," + value
         command.append(arg)
-    ports = (arg.removeprefix("--remote-debugging-port=") for arg in options.chrome_args)
+    ports = (arg.removeprefix("--remote-debugging-port=") for arg in settings.chrome_args)
     port = next((int(port) for port in ports if port.isdecimal()), None)
 
     async with AsyncExitStack() as stack:

@@ -32,8 +32,7 @@ def load_toolset(name: str, settings: Settings) -> Toolset:
     if name.lower() == "browser":
         from . import browser
 
-        fields = attrs.fields_dict(browser.Options)
-        return browser.toolset(browser.Options(**{key: getattr(settings, key) for key in fields}))
+        return browser.toolset(settings)
     path = f"{__package__}.fixtures:tools" if name.lower() == "fixtures" else name
     module, _, attribute = path.partition(":")
     if not (module and attribute):

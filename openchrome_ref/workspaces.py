@@ -3,7 +3,6 @@
 A workspace is a tenant's set of tabs and cookies: a browser context. Its handle outlives Chrome.
 """
 
-import logging
 import secrets
 from collections import deque
 from collections.abc import Callable
@@ -16,12 +15,12 @@ import trio
 
 from .call import OPERATOR, Call, Session, ToolError
 from .cdp import Channel
-from .chrome import Chrome, Options, open_chrome
+from .chrome import Chrome, open_chrome
+from .config import Settings
 from .document import quoted
 from .jsonrpc import Json
+from .logs import log
 from .page import Tab
-
-log = logging.getLogger("openchrome")
 
 MAX_WORKSPACES = 100  # of one tenant
 CHROME_SECONDS = 30  # for the browser process to answer
@@ -54,8 +53,8 @@ class Workspace:
 class Workspaces:
     """`on_change` hears the tenant whose tabs have changed."""
 
-    def __init__(self, options: Options, on_change: Callable[[str], None]) -> None:
-        self.options = options
+    def __init__(self, settings: Settings, on_change: Callable[[str], None]) -> None:
+        self.settings = settings
         self.runtime = secrets.token_hex(4)
         self.all: dict[str, Workspace] = {}
         self.tabs: dict[str, tuple[Workspace, Tab]] = {}  # by target
@@ -71,7 +70,7 @@ class Workspaces:
 
     async def run(self) -> None:
         """Hold Chrome's task, and close workspaces as they go idle."""
-        idle = self.options.workspace_idle or float("inf")
+        idle = self.settings.workspace_idle or float("inf")
         async with trio.open_nursery() as self._nursery:
             while True:
                 now = trio.current_time()
@@ -183,13 +182,13 @@ class Workspaces:
             if target in self.tabs:
                 return self.tabs[target][1]
         raise ToolError(
-            f"The limit of {self.options.max_tabs} open tabs is reached (--max-tabs). "
+            f"The limit of {self.settings.max_tabs} open tabs is reached (--max-tabs). "
             "Pass a tabId to reuse one, or close some with tabs_close."
         )
 
     def _full(self, workspace: Workspace) -> bool:
         count = sum(len(each.tabs) for each in self.of_tenant(workspace.tenant))
-        return count >= self.options.max_tabs
+        return count >= self.settings.max_tabs
 
     def _adopt(self, chrome: Chrome, session: str, target: Json) -> None:
         """A page has appeared, and waits for us: ours, a popup of ours, or the user's own."""
@@ -262,7 +261,7 @@ class Workspaces:
         self._stop, self._stopped = trio.CancelScope(), trio.Event()
         stopped, starts = self._stopped, self.starts
         try:
-            async with open_chrome(self.options) as chrome:
+            async with open_chrome(self.settings) as chrome:
                 self._take_over(chrome)
                 try:
                     task_status.started(chrome)
