@@ -18,7 +18,7 @@ import trio
 
 from .call import ToolError
 from .cdp import CdpError, Channel, Connection, Link, PipeLink, WebSocketLink
-from .config import Settings
+from .config import Settings, child_environment
 
 START_SECONDS = 30
 EXIT_SECONDS = 3  # for Chrome to save a profile that is kept
@@ -202,7 +202,7 @@ async def _launch(settings: Settings) -> AsyncIterator[Chrome]:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            env={k: v for k, v in os.environ.items() if not k.startswith("OPENCHROME_")},
+            env=child_environment(),
             start_new_session=True,
         )
         stack.push_async_callback(_kill, process)

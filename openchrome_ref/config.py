@@ -1,6 +1,7 @@
 """Flags and environment to one frozen `Settings`. Each setting is declared once, here."""
 
 import argparse
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -17,6 +18,11 @@ _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 class UsageError(Exception):
     """What stops a start. Its text is one line that names the cause."""
+
+
+def child_environment() -> dict[str, str]:
+    """This process's environment without our variables, some of which are secrets."""
+    return {k: v for k, v in os.environ.items() if not k.startswith("OPENCHROME_")}
 
 
 def choice(*choices: str) -> Callable[[str], str]:

@@ -14,6 +14,7 @@ import attrs
 import trio
 
 from . import jsonrpc
+from .config import child_environment
 from .fetch import Fields
 from .jsonrpc import Id, Json, Request, Response, RpcError
 from .logs import log, redact
@@ -214,7 +215,7 @@ class Child(Pipe):
 
     async def _open(self) -> None:
         start, pipe, nothing = trio.lowlevel.open_process, subprocess.PIPE, subprocess.DEVNULL
-        env = {k: v for k, v in os.environ.items() if not k.startswith("OPENCHROME_")}
+        env = child_environment()
         try:
             command = self.upstream.command
             child = await start(command, stdin=pipe, stdout=pipe, env=env, process_group=0)

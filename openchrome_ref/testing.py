@@ -2,7 +2,6 @@
 
 import asyncio
 import concurrent.futures
-import os
 import re
 import secrets
 import subprocess
@@ -13,6 +12,8 @@ from collections.abc import Callable, Mapping
 from typing import Self, TypeVar
 
 import trio
+
+from .config import child_environment
 
 T = TypeVar("T")
 
@@ -45,7 +46,7 @@ class Daemon:
     def __init__(self, *flags: str, env: Mapping[str, str] | None = None) -> None:
         self.stdio_command = stdio_command(*flags)
         self.log: deque[str] = deque(maxlen=10_000)  # Its last lines on stderr.
-        self._env = {k: v for k, v in os.environ.items() if not k.startswith("OPENCHROME_")} | {
+        self._env = child_environment() | {
             "OPENCHROME_TRANSPORT": "both",  # So that it ends with this process, even a killed one.
             "OPENCHROME_HTTP_PORT": "0",
             "OPENCHROME_AUTH_TOKEN": secrets.token_hex(16),
