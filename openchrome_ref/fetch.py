@@ -17,13 +17,14 @@ import attrs
 import h11
 import trio
 
+from . import heads
+
 CONNECT_TIME = 10
 IDLE_TIME = 50  # Seconds that a connection is kept: less than the minute of most proxies.
 MAX_IDLE = 64
 MAX_HEAD = 64 * 1024
 MAX_REDIRECTS = 5
 _READ = 256 * 1024
-_BLANK_LINE = re.compile(rb"\n\r?\n")
 _KEEPIDLE = getattr(socket, "TCP_KEEPIDLE", 0x10)  # macOS has it under another name.
 
 Fields = tuple[tuple[str, str], ...]
@@ -59,10 +60,7 @@ def _parse(raw: bytes) -> Head:
     reply = _parser(raw).next_event()
     if not isinstance(reply, h11.Response | h11.InformationalResponse):
         raise Broken("did not answer in HTTP")
-    headers: dict[str, str] = {}
-    for raw_name, raw_value in reply.headers:
-        name, value = raw_name.decode(), raw_value.decode("latin-1")
-        headers[name] = f"{headers[name]}, {value}" if name in headers else value
+    headers = heads.fields(reply)
     sized = "content-length" in headers and "transfer-encoding" not in headers
     # Leave before the server does: a request that crosses its goodbye cannot be sent again.
     hint = re.search(r"timeout=(\d{1,9})", headers.get("keep-alive", ""))
@@ -241,7 +239,7 @@ class Origin:
         try:
             await connection.send(request)
             while True:
-                while not (end := _BLANK_LINE.search(data, 0, MAX_HEAD)):
+                while not (end := heads.BLANK_LINE.search(data, 0, MAX_HEAD)):
                     if len(data) >= MAX_HEAD:
                         raise Broken("did not answer in HTTP")
                     if not (more := await connection.receive()):

@@ -16,7 +16,7 @@ import h11
 MAX_HEAD = 32 * 1024
 _REMEMBERED = 16  # Heads for each connection,
 _REMEMBERED_SIZE = 2048  # of at most this size.
-_BLANK_LINE = re.compile(rb"\n\r?\n")  # Where h11 ends a head: a bare LF counts.
+BLANK_LINE = re.compile(rb"\n\r?\n")  # Where h11 ends a head: a bare LF counts.
 
 
 @attrs.define(eq=False)
@@ -42,6 +42,15 @@ class Head:
     raw: bytes
 
 
+def fields(head: h11.Request | h11.Response | h11.InformationalResponse) -> dict[str, str]:
+    """Its headers, with names in lower case, and repeated ones joined with commas."""
+    headers: dict[str, str] = {}
+    for raw_name, raw_value in head.headers.raw_items():
+        name, value = raw_name.decode().lower(), raw_value.decode("latin-1")
+        headers[name] = f"{headers[name]}, {value}" if name in headers else value
+    return headers
+
+
 def parse(raw: bytes) -> Head:
     parser = h11.Connection(h11.SERVER, MAX_HEAD)
     parser.receive_data(raw)
@@ -53,10 +62,7 @@ def parse(raw: bytes) -> Head:
         raise HttpError(400, "Bad request", "the head is incomplete")
     if not request.http_version.startswith(b"1."):
         raise HttpError(505, "HTTP version not supported", "use HTTP/1.1")
-    headers: dict[str, str] = {}
-    for raw_name, raw_value in request.headers.raw_items():
-        name, value = raw_name.decode().lower(), raw_value.decode("latin-1")
-        headers[name] = f"{headers[name]}, {value}" if name in headers else value
+    headers = fields(request)
     chunked = "transfer-encoding" in headers
     if chunked and "content-length" in headers:  # RFC 9112, 6.1: this is how requests are smuggled.
         raise HttpError(400, "Bad request", "both Content-Length and Transfer-Encoding are given")
@@ -90,7 +96,7 @@ class Reader:
 
     def read(self, data: bytes) -> Head | None:
         """The head that `data` begins with, or None if it is not all there."""
-        if not (end := _BLANK_LINE.search(data, 0, MAX_HEAD)):
+        if not (end := BLANK_LINE.search(data, 0, MAX_HEAD)):
             if len(data) >= MAX_HEAD:
                 raise HttpError(431, "Head too large", f"the limit is {MAX_HEAD} bytes")
             if data and data[0] < 0x21:
