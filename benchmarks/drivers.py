@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
-from openchrome_ref import chrome
+from openchrome_ref.browser import chrome
 
 from . import install, messages, servers
 from .bench import Failed

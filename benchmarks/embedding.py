@@ -17,7 +17,7 @@ def run(bench: Bench) -> None:
     with contextlib.ExitStack() as stack:
         endpoints = {}
         for loop in bench.contenders("trio", "asyncio", "uvloop"):
-            command = servers.embedded(loop, "openchrome_ref.fixtures:tools")
+            command = servers.embedded(loop, "openchrome_ref.testing.fixtures:tools")
             _, endpoints[loop] = stack.enter_context(servers.daemon(command))
             keepalive.measure(MODERN, keepalive.Load(), bench.seconds / 4, endpoints[loop])
         for case in filter(bench.wants, LOADS):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 import attrs
 
-from openchrome_ref import keys
+from openchrome_ref.daemon import api_keys
 
 from . import bridge, operations, servers
 from .bench import Bench
@@ -67,8 +67,8 @@ def run(bench: Bench) -> None:
 
 def _fill(path: str, count: int) -> list[str]:
     """Through the store itself: `admin keys create` would start a process for each key."""
-    minted = [keys.mint(f"tenant{n % 100}", ["write"], "", None) for n in range(count)]
-    with keys.Store(path).edit() as stored:
+    minted = [api_keys.mint(f"tenant{n % 100}", ["write"], "", None) for n in range(count)]
+    with api_keys.Store(path).edit() as stored:
         stored.extend(record for _, record in minted)
     return [key for key, _ in minted]
 

@@ -2,18 +2,18 @@
 
 from typing import TYPE_CHECKING, Any
 
-from .call import Call, Principal, ToolError
-from .cli import run
-from .config import Settings, UsageError
+from .cli.main import run
+from .handler import Call, Principal, ToolError
+from .input_requests import elicit, roots, sample
 from .jsonrpc import RpcError
 from .lifecycle import VERSION as __version__
-from .questions import elicit, roots, sample
 from .runner import serve
 from .schema import param
+from .settings import Settings, UsageError
 from .toolset import Toolset, audio, image, text
 
 if TYPE_CHECKING:
-    from .guest import in_asyncio, serve_asyncio
+    from .asyncio.guest import in_asyncio, serve_asyncio
 
 __all__ = [
     "Call",
@@ -40,7 +40,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     if name in ("in_asyncio", "serve_asyncio"):  # Importing asyncio would slow every start.
-        from . import guest
+        from .asyncio import guest
 
         return getattr(guest, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,5 +1,5 @@
 """`python -m openchrome_ref`."""
 
-from .cli import main
+from .cli.main import main
 
 main()

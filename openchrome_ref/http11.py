@@ -19,9 +19,9 @@ import trio
 
 from . import heads
 from .heads import Head, HttpError
-from .jsonrpc import dumps, present
+from .jsonrpc import dumps, without_none
 from .logs import log
-from .outlet import Outlet
+from .writer import Writer
 
 HEAD_TIME = 15  # Seconds for a whole head, not for each read.
 BODY_TIME = 15
@@ -158,7 +158,7 @@ class Connection:
 
     def __init__(self, server: Server, sock: socket.socket) -> None:
         sock.setblocking(False)
-        self.outlet = Outlet(sock.fileno(), server.nursery, self._lost, WRITE_TIME)
+        self.writer = Writer(sock.fileno(), server.nursery, self._lost, WRITE_TIME)
         self.extra = b""  # Rendered headers for whichever reply this request gets.
         self.owner: str | None = None  # The application's own mark.
         self.scope = trio.CancelScope()  # Cancelling it ends the request, not the connection.
@@ -175,7 +175,7 @@ class Connection:
     async def run(self) -> None:
         try:
             await self._serve()
-            if (self._unread or self._buffer) and not self.outlet.closed:
+            if (self._unread or self._buffer) and not self.writer.closed:
                 await self._linger()
         except (EOFError, trio.ClosedResourceError):
             pass
@@ -183,14 +183,14 @@ class Connection:
             log.exception("a connection failed")
         finally:
             self._unattend()
-            self.outlet.flush()
-            self.outlet.close()
+            self.writer.flush()
+            self.writer.close()
             self._server.connections.remove(self)
             self._sock.close()
 
     async def _serve(self) -> None:
         app, reader = self._server.app, heads.Reader()
-        while not self.outlet.closed:
+        while not self.writer.closed:
             with self.scope:
                 while not self.scope.cancel_called:
                     if not await self._next_request(reader):
@@ -210,11 +210,11 @@ class Connection:
             if len(self._server.connections) > 1:
                 # Writing replies together, apart from the work, serves 15% more requests.
                 await trio.lowlevel.cancel_shielded_checkpoint()
-            self.outlet.flush()
+            self.writer.flush()
             self._served += 1
-            if self.outlet.queued or (self._buffer and not self._served % _PIPELINED):
-                await self.outlet.drain()
-            if not self._keep_alive or self._server.draining or self.outlet.closed:
+            if self.writer.queued or (self._buffer and not self._served % _PIPELINED):
+                await self.writer.drain()
+            if not self._keep_alive or self._server.draining or self.writer.closed:
                 return False
             self.idle, self.due = True, trio.current_time() + IDLE_TIME
         self.extra = b""
@@ -238,7 +238,7 @@ class Connection:
         """Refuse a request that could not be read to its end."""
         self._keep_alive, self._bodiless, self._unread = False, False, True
         self.refuse(error)
-        self.outlet.flush()
+        self.writer.flush()
 
     async def _receive(self, size: int) -> bytes:
         # Under load, the next request has come by the time the others have had their turn.
@@ -288,7 +288,7 @@ class Connection:
         if length is not None and length > limit:
             return None
         if self.head.modern and self.head.headers.get("expect", "").lower() == "100-continue":
-            self.outlet.write(heads.status_line(100) + b"\r\n")
+            self.writer.write(heads.status_line(100) + b"\r\n")
         self._expect("body", BODY_TIME)
         body = await (self._chunked(limit) if length is None else self._sized(length))
         self._reading, self.due, self._unread = None, math.inf, body is None
@@ -328,22 +328,22 @@ class Connection:
     def reply(self, status: int, headers: bytes = b"", body: bytes = b"") -> None:
         length = b"" if status == 204 else b"Content-Length: %d\r\n" % len(body)
         head = self._head(status, headers)
-        self.outlet.hold(b"".join((head, length, b"\r\n", b"" if self._bodiless else body)))
+        self.writer.hold(b"".join((head, length, b"\r\n", b"" if self._bodiless else body)))
 
     def refuse(self, error: HttpError) -> None:
-        body = dumps(present(error=error.error, message=error.message))
+        body = dumps(without_none(error=error.error, message=error.message))
         self.reply(error.status, JSON + error.headers, body)
 
     def start(self, headers: bytes, heartbeat: bytes, every: float) -> None:
         """Begin a streamed reply, which gets `heartbeat` every so many seconds."""
         framing = b"Transfer-Encoding: chunked\r\n\r\n" if self.head.modern else b"\r\n"
-        self.outlet.write(self._head(200, headers) + framing)
+        self.writer.write(self._head(200, headers) + framing)
         self._streaming, self._heartbeat, self._every = True, heartbeat, every
         self._beat_at = trio.current_time() + every
         self.due = min(self.due, self._beat_at)
 
     def chunk(self, data: bytes) -> None:
-        self.outlet.write(b"%x\r\n%b\r\n" % (len(data), data) if self.head.modern else data)
+        self.writer.write(b"%x\r\n%b\r\n" % (len(data), data) if self.head.modern else data)
 
     def finish(self) -> None:
         self._streaming = False
@@ -353,13 +353,13 @@ class Connection:
         """End the streamed reply and the connection, while the application goes on."""
         self.finish()
         self._keep_alive = False
-        if self.outlet.queued:
-            self.outlet.when_drained(self._shut_down)
+        if self.writer.queued:
+            self.writer.when_drained(self._shut_down)
         else:
             self._shut_down()
 
     def abort(self) -> None:
-        self.outlet.close()
+        self.writer.close()
         self.scope.cancel()
 
     # What comes due
@@ -387,7 +387,7 @@ class Connection:
         if self._streaming:
             if now >= self._beat_at:
                 self._beat_at = now + self._every
-                if not self.outlet.queued:
+                if not self.writer.queued:
                     self.chunk(self._heartbeat)
             self.due = self._beat_at
         elif now < self._began + SLOW_TIME:
@@ -401,7 +401,7 @@ class Connection:
             self._buffer += self._try_receive(_READ) or b""
         except EOFError:
             self._unwatch()
-            self.outlet.cut()
+            self.writer.cut()
         if len(self._buffer) >= _READ:
             self._unwatch()
 

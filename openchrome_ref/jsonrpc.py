@@ -43,7 +43,7 @@ class RpcError(Exception):
         return self.message
 
     def to_json(self) -> Json:
-        return present(code=self.code, message=self.message, data=self.data)
+        return without_none(code=self.code, message=self.message, data=self.data)
 
 
 @attrs.define
@@ -61,7 +61,7 @@ class Response:
     outcome: Json | RpcError
 
 
-def present(**fields: Any) -> Json:
+def without_none(**fields: Any) -> Json:
     """The fields that are not None: on the wire, an optional field is absent and never null."""
     return {name: value for name, value in fields.items() if value is not None}
 
@@ -178,7 +178,7 @@ def parse(value: Any) -> Request | Response:
 
 
 def request(id: Id | None, method: str, params: Json | None = None) -> bytes:
-    return dumps(present(jsonrpc="2.0", id=id, method=method, params=params))
+    return dumps(without_none(jsonrpc="2.0", id=id, method=method, params=params))
 
 
 def success(id: Id | None, result: Json) -> bytes:
@@ -187,7 +187,7 @@ def success(id: Id | None, result: Json) -> bytes:
 
 def failure(id: Id | None, error: RpcError, omit_unread_id: bool = False) -> bytes:
     message = {"jsonrpc": "2.0", "id": id, "error": error.to_json()}
-    return dumps(present(**message) if omit_unread_id else message)
+    return dumps(without_none(**message) if omit_unread_id else message)
 
 
 class Lines:

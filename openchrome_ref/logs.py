@@ -7,9 +7,9 @@ import re
 import sys
 import traceback
 
-from .config import UsageError
 from .jsonrpc import RpcError, dumps, loads
 from .revisions import Revision
+from .settings import UsageError
 
 log = logging.getLogger("openchrome")
 

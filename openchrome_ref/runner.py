@@ -12,16 +12,16 @@ import attrs
 import trio
 
 from . import lifecycle, logs, stdio
-from .call import Handler
-from .config import Settings, UsageError
-from .eras import Eras
+from .dispatch import Dispatcher
+from .handler import Handler
 from .logs import Trace, log
 from .metrics import Metrics
 from .server import Server
+from .settings import Settings, UsageError
 from .toolset import Toolset
 
 if TYPE_CHECKING:
-    from .daemon import Daemon
+    from .daemon.routes import Daemon
 
 MakeHandler = Callable[[Settings, Metrics, Trace | None], Handler]
 _ORPHAN_TIME = 1  # Seconds that calls get when nobody is left to read their replies.
@@ -30,10 +30,10 @@ _ORPHAN_TIME = 1  # Seconds that calls get when nobody is left to read their rep
 def load_toolset(name: str, settings: Settings) -> Toolset:
     """A toolset by its name on the command line. Each is imported only if it is named."""
     if name.lower() == "browser":
-        from . import browser
+        from .browser import tools as browser
 
         return browser.toolset(settings)
-    path = f"{__package__}.fixtures:tools" if name.lower() == "fixtures" else name
+    path = f"{__package__}.testing.fixtures:tools" if name.lower() == "fixtures" else name
     module, _, attribute = path.partition(":")
     if not (module and attribute):
         raise UsageError(f"unknown toolset {name!r}; use browser, fixtures or package.module:name")
@@ -121,26 +121,28 @@ class _Tree:
         self._settings, self._fds, self._parent = settings, fds, os.getppid()
         self._drain_timeout = settings.drain_timeout
         self._metrics = metrics = Metrics()
-        self._eras = eras = Eras(make(settings, metrics, trace), settings, metrics, trace)
+        self._dispatcher = dispatcher = Dispatcher(
+            make(settings, metrics, trace), settings, metrics, trace
+        )
         self._daemon: Daemon | None = None
         self._pipe: stdio.Pipe | None = None
-        metrics.gauges["mcp_sessions"] = lambda: len(eras.sessions.table)
-        metrics.gauges["streams"] = eras.streams.total
+        metrics.gauges["mcp_sessions"] = lambda: len(dispatcher.sessions.table)
+        metrics.gauges["streams"] = dispatcher.streams.total
 
     async def run(self, started: Callable[[str | None], None]) -> None:
-        settings, eras, url = self._settings, self._eras, None
+        settings, dispatcher, url = self._settings, self._dispatcher, None
         for warning in lifecycle.warnings(settings.transport):
             log.warning("%s", warning)
         # The shield lets a cancelled server drain. The drain time bounds it.
         with trio.CancelScope(shield=True):
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(eras.handler.fanout.run)
-                nursery.start_soon(eras.sessions.expire)
-                await nursery.start(eras.handler.run)
+                nursery.start_soon(dispatcher.handler.fanout.run)
+                nursery.start_soon(dispatcher.sessions.expire)
+                await nursery.start(dispatcher.handler.run)
                 if settings.uses("http"):
-                    from .daemon import Daemon
+                    from .daemon.routes import Daemon
 
-                    self._daemon = Daemon(eras, settings, self._metrics)
+                    self._daemon = Daemon(dispatcher, settings, self._metrics)
                     url = await nursery.start(self._daemon.run)
                     log.info("listening on %s", url)
                 if self._fds and settings.uses("stdio"):
@@ -157,7 +159,7 @@ class _Tree:
     async def _serve_stdio(
         self, fds: tuple[int, int], *, task_status: trio.TaskStatus[None]
     ) -> None:
-        self._pipe = stdio.Pipe(self._eras, fds, self._drain_timeout)
+        self._pipe = stdio.Pipe(self._dispatcher, fds, self._drain_timeout)
         await self._pipe.run(task_status=task_status)
         if not self._daemon:
             self.stop.set()
@@ -171,29 +173,29 @@ class _Tree:
         self.stop.set()
 
     async def _watch_idleness(self) -> None:
-        eras, timeout = self._eras, self._settings.idle_timeout
-        seen, since = eras.finished, trio.current_time()
+        dispatcher, timeout = self._dispatcher, self._settings.idle_timeout
+        seen, since = dispatcher.finished, trio.current_time()
         while trio.current_time() - since < timeout:
             await trio.sleep(min(timeout / 10, 1))
-            if eras.finished != seen or eras.calls.total() or eras.handler.busy():
-                seen, since = eras.finished, trio.current_time()
+            if dispatcher.finished != seen or dispatcher.calls.total() or dispatcher.handler.busy():
+                seen, since = dispatcher.finished, trio.current_time()
         log.info("idle for %g s: shutting down", timeout)
         self.stop.set()
 
     async def _drain(self) -> None:
-        eras, daemon, pipe = self._eras, self._daemon, self._pipe
-        eras.draining = True
-        eras.end_subscriptions("stdio")
+        dispatcher, daemon, pipe = self._dispatcher, self._daemon, self._pipe
+        dispatcher.draining = True
+        dispatcher.end_subscriptions("stdio")
         if daemon:
             daemon.drain()
         with trio.move_on_after(self._drain_timeout):
             while (
-                eras.calls.total()
-                or eras.streams.total()
+                dispatcher.calls.total()
+                or dispatcher.streams.total()
                 or (daemon and daemon.http.connections)
-                or (pipe and pipe.outlet.queued)
+                or (pipe and pipe.writer.queued)
             ):
                 await trio.sleep(0.01)
-        if unfinished := eras.calls.total():
+        if unfinished := dispatcher.calls.total():
             log.warning("cutting off %d calls that did not finish in time", unfinished)
-        eras.out_of_time |= {"stdio", "http"}
+        dispatcher.out_of_time |= {"stdio", "http"}

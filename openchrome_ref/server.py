@@ -10,16 +10,16 @@ from urllib.parse import unquote
 import attrs
 import trio
 
-from . import jsonrpc, logs, schema, shapes
-from .call import Call, InputRequired, Session, ToolError
-from .config import Settings, UsageError
-from .fanout import LIST_EVENTS, MAX_SUBJECT, Fanout, Listener
-from .headers import Mirrors
-from .jsonrpc import INVALID_PARAMS, Json, RpcError, expect, present
+from . import jsonrpc, logs, schema, translate
+from .handler import Call, InputRequired, Session, ToolError
+from .input_requests import StateSigner
+from .jsonrpc import INVALID_PARAMS, Json, RpcError, expect, without_none
 from .lifecycle import VERSION
+from .mcp_headers import Mirrors
 from .metrics import Metrics
-from .questions import Seal
 from .revisions import TASKS
+from .settings import Settings, UsageError
+from .subscriptions import LIST_EVENTS, MAX_SUBJECT, Fanout, Listener
 from .tasks import Tasks
 from .toolset import Item, Kind, Toolset
 
@@ -46,7 +46,7 @@ class Server:
         self.fanout = Fanout()
         self._settings, self._metrics = settings, metrics
         self._tasks = Tasks(settings, self.fanout)
-        self._seal = Seal(settings.state_secret)
+        self._signer = StateSigner(settings.state_secret)
         self._active = 0
         self._tiers = Toolset()
         self._tiers.tool("expand_tools", read_only=True)(self._expand_tools)
@@ -57,7 +57,7 @@ class Server:
             "resources/read": self._read_resource,
             "completion/complete": self._complete,
             "server/discover": self._discover,
-            **dict.fromkeys(shapes.LISTS, self._list),
+            **dict.fromkeys(translate.LISTS, self._list),
             **dict.fromkeys(("tasks/get", "tasks/update", "tasks/cancel"), self._task_method),
         }
         names = collections.Counter(name for t in self._toolsets for name in t.items["tools"])
@@ -128,12 +128,12 @@ class Server:
 
     async def _discover(self, call: Call) -> Json:
         instructions = "\n\n".join(filter(None, (t.instructions for t in self._toolsets)))
-        result = present(capabilities=CAPABILITIES, instructions=instructions or None)
+        result = without_none(capabilities=CAPABILITIES, instructions=instructions or None)
         return result | {"cacheScope": "public"}
 
     async def _list(self, call: Call) -> Json:
         """A cursor names the last item given, so a page skips nothing when the list changes."""
-        kind = cast(Kind, shapes.LISTS[call.method])
+        kind = cast(Kind, translate.LISTS[call.method])
         label, _, after = expect(call.params, "cursor", str, f"{kind}-0").partition("-")
         if label != kind or not (after.isascii() and after.isdigit() and len(after) < 20):
             raise RpcError(INVALID_PARAMS, "Invalid params: 'cursor' is not one of this list's")
@@ -142,7 +142,9 @@ class Server:
         items.sort(key=lambda item: item.order)
         return {
             kind: [item.listing for item in items[:size]],
-            **present(nextCursor=f"{kind}-{items[size - 1].order}" if len(items) > size else None),
+            **without_none(
+                nextCursor=f"{kind}-{items[size - 1].order}" if len(items) > size else None
+            ),
             "cacheScope": "private" if kind == "tools" else "public",  # Tools vary by scope.
         }
 
@@ -159,11 +161,13 @@ class Server:
         self._active += 1
         try:
             if tool.scope not in call.principal.scopes:
-                return shapes.tool_error(f"Forbidden: tool '{name}' requires scope '{tool.scope}'.")
+                return translate.tool_error(
+                    f"Forbidden: tool '{name}' requires scope '{tool.scope}'."
+                )
             try:
                 arguments = tool.read_arguments(expect(call.params, "arguments", dict, {}))
             except ValueError as error:
-                return shapes.tool_error(f"Error: {error}")
+                return translate.tool_error(f"Error: {error}")
             if tool.tier > 1:
                 self._raise_tier(call, tool.tier)
             try:
@@ -184,7 +188,7 @@ class Server:
         """Take the answers of earlier rounds out of `requestState`."""
         if "requestState" in call.params:
             state = expect(call.params, "requestState", str)
-            call.answers = self._seal.open(state, call.principal.id, call.method, call.params)
+            call.answers = self._signer.verify(state, call.principal.id, call.method, call.params)
 
     def _interrupted(self, call: Call, raised: BaseException) -> Json:
         """The result of a function that raised. What has no result is raised again."""
@@ -192,8 +196,10 @@ class Server:
         while isinstance(error, BaseExceptionGroup) and not error.subgroup(trio.Cancelled):
             error = error.exceptions[0]  # It came out of the function's own nursery.
         if isinstance(error, InputRequired):
-            state = self._seal.close(call.answers, call.principal.id, call.method, call.params)
-            questions = {k: shapes.question(q, call.revision) for k, q in error.questions.items()}
+            state = self._signer.sign(call.answers, call.principal.id, call.method, call.params)
+            questions = {
+                k: translate.question(q, call.revision) for k, q in error.questions.items()
+            }
             return {
                 "resultType": "input_required",
                 "inputRequests": questions,
@@ -208,7 +214,7 @@ class Server:
             message = logs.redact(f"Error: {type(error).__name__}: {error}")
         if call.method != "tools/call":
             raise RpcError(jsonrpc.INTERNAL_ERROR, message)
-        return shapes.tool_error(message)
+        return translate.tool_error(message)
 
     def _raise_tier(self, call: Call, tier: int) -> None:
         if call.session and call.session.tier < tier:
@@ -261,7 +267,7 @@ class Server:
         except BaseException as raised:
             return self._interrupted(call, raised)
         missing = RpcError(INVALID_PARAMS, "Resource not found", {"uri": uri})
-        raise shapes.error(missing, call.method, call.revision)
+        raise translate.error(missing, call.method, call.revision)
 
     async def _complete(self, call: Call) -> Json:
         ref, argument = expect(call.params, "ref", dict), expect(call.params, "argument", dict)

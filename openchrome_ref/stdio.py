@@ -17,11 +17,11 @@ from typing import Any
 import trio
 
 from . import jsonrpc
-from .call import Channel, Running, Session
-from .eras import Eras
+from .dispatch import Dispatcher
+from .handler import Channel, Running, Session
 from .logs import log
-from .outlet import Outlet
 from .revisions import Revision
+from .writer import Writer
 
 MAX_UNSENT = 32 * 1024 * 1024  # Bytes of replies that may wait before reading stops.
 _READ = 64 * 1024
@@ -83,11 +83,11 @@ def _on_first_wait(
 
 
 class Pipe:
-    def __init__(self, eras: Eras, fds: tuple[int, int], drain_timeout: float) -> None:
+    def __init__(self, dispatcher: Dispatcher, fds: tuple[int, int], drain_timeout: float) -> None:
         self.running: Running = {}
         self.session: Session | None = None
         self.revision: Revision | None = None  # The last one spoken, for a line that is unreadable.
-        self._eras, self._drain_timeout = eras, drain_timeout
+        self._dispatcher, self._drain_timeout = dispatcher, drain_timeout
         self._in, self._out = fds
         self._waits = is_pipe(self._in) or os.isatty(self._in)  # A file is always ready.
         self._splitter = jsonrpc.Lines()
@@ -104,17 +104,17 @@ class Pipe:
         os.set_blocking(self._out, blocking and not is_pipe(self._out))
         try:
             async with trio.open_nursery() as writer:
-                self.outlet = Outlet(self._out, writer, self._lost)
+                self.writer = Writer(self._out, writer, self._lost)
                 task_status.started()
                 with self._calls:
                     async with trio.open_nursery() as self._nursery:
                         self._nursery.start_soon(self._read)
-                    await self._eras.handler.fanout.settle()
+                    await self._dispatcher.handler.fanout.settle()
                 if self.session:
                     self.session.end()
                 with trio.move_on_after(self._drain_timeout):
-                    await self.outlet.drain()
-                self.outlet.close()
+                    await self.writer.drain()
+                self.writer.close()
         finally:
             os.set_blocking(self._out, blocking)
 
@@ -123,7 +123,7 @@ class Pipe:
         self._calls.cancel()
 
     def send(self, messages: Sequence[bytes]) -> None:
-        self.outlet.write(b"\n".join((*messages, b"")))
+        self.writer.write(b"\n".join((*messages, b"")))
 
     async def _read(self) -> None:
         with trio.CancelScope() as scope:
@@ -133,27 +133,27 @@ class Pipe:
         in_a_row = 0
         while self._lines or not self._ended:
             in_a_row += 1
-            if self.outlet.queued > MAX_UNSENT:
-                await self.outlet.drain()
+            if self.writer.queued > MAX_UNSENT:
+                await self.writer.drain()
             if not self._lines:
                 await self._fill()
                 in_a_row = 0
                 continue
             if not in_a_row % _IN_A_ROW:
-                self.outlet.flush()
+                self.writer.flush()
                 await trio.lowlevel.checkpoint()
             line, channel = self._lines.popleft(), _Line(self, scope)
             channel.more_follow = bool(self._lines and in_a_row % _TOGETHER)
             if line is None:
-                self._eras.refuse(jsonrpc.too_large(), channel)
-            elif await _on_first_wait(self._eras.receive(line, channel), channel.waits):
+                self._dispatcher.refuse(jsonrpc.too_large(), channel)
+            elif await _on_first_wait(self._dispatcher.receive(line, channel), channel.waits):
                 return
             elif scope.cancel_called:  # The call cancelled itself, and never waited.
                 return channel.waits()
         self._wind_down()
 
     def hand_on(self) -> None:
-        self.outlet.flush()
+        self.writer.flush()
         self._nursery.start_soon(self._read)
 
     async def _fill(self) -> None:
@@ -170,7 +170,7 @@ class Pipe:
 
     def _wind_down(self) -> None:
         """Stdin has ended: nothing can be cancelled or answered any more."""
-        self._eras.end_subscriptions(_Line.transport)
+        self._dispatcher.end_subscriptions(_Line.transport)
         if self.session:
             self.session.stop_asking("stdin has ended")
         self._nursery.start_soon(self._enforce_drain_time)
@@ -180,7 +180,7 @@ class Pipe:
             while len(self._nursery.child_tasks) > 1:
                 await trio.sleep(0.002)
             return
-        self._eras.out_of_time.add(_Line.transport)
+        self._dispatcher.out_of_time.add(_Line.transport)
         self._calls.cancel()
 
 
@@ -205,9 +205,9 @@ class _Line(Channel):
         self.can_stream = False
         if message:
             pipe.revision = self.revision
-            pipe.outlet.hold(message + b"\n")
+            pipe.writer.hold(message + b"\n")
         if not self.more_follow:
-            pipe.outlet.flush()
+            pipe.writer.flush()
         if session and session.id != self.session_id and not session.ended:
             session.listener.attach(pipe)  # Only now, so that nothing comes before the handshake.
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import trio
 
 from . import heads, jsonrpc, sse
-from .call import Session
+from .handler import Session
 from .http11 import Connection
 
 KEPT_EVENTS = 1024  # For each stream,
@@ -35,7 +35,7 @@ class Stream:
 
     def attach(self, connection: Connection) -> None:
         self.release()
-        self.connection, self.outlet = connection, connection.outlet
+        self.connection, self.writer = connection, connection.writer
         connection.start(_HEADERS, sse.KEEPALIVE, self._keepalive)
 
     def send(self, messages: Sequence[bytes]) -> None:

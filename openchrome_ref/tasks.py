@@ -10,12 +10,12 @@ from collections.abc import Awaitable, Callable
 
 import trio
 
-from . import jsonrpc, limits, questions, shapes
-from .call import Call, Principal
-from .config import Settings
-from .fanout import SUBJECTS, Event, Fanout
+from . import input_requests, jsonrpc, limits, translate
+from .handler import Call, Principal
 from .jsonrpc import Json, RpcError
 from .logs import log
+from .settings import Settings
+from .subscriptions import SUBJECTS, Event, Fanout
 
 POLL_MS = 250
 _SUMMARY = ("taskId", "status", "createdAt", "lastUpdatedAt", "ttlMs", "pollIntervalMs")
@@ -81,7 +81,7 @@ class Task:
 
     def _withdraw(self, names: Json) -> None:
         if not self._questions.keys().isdisjoint(names):
-            self._questions = shapes.without(self._questions, *names)
+            self._questions = translate.without(self._questions, *names)
             if self._questions:
                 self._become("input_required", inputRequests=dict(self._questions))
             else:
@@ -89,7 +89,7 @@ class Task:
 
     def answer(self, offered: Json) -> None:
         answers = {
-            name: questions.checked(name, question, offered[name])
+            name: input_requests.checked(name, question, offered[name])
             for name, question in self._questions.items()
             if name in offered
         }

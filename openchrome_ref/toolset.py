@@ -10,11 +10,11 @@ from typing import Any, Literal, TypeVar
 
 import attrs
 
-from . import headers, schema
-from .call import Call, Session
-from .fanout import LIST_EVENTS, SUBJECTS, Event
-from .jsonrpc import Json, dumps, present
-from .shapes import text as text
+from . import mcp_headers, schema
+from .handler import Call, Session
+from .jsonrpc import Json, dumps, without_none
+from .subscriptions import LIST_EVENTS, SUBJECTS, Event
+from .translate import text as text
 
 Function = Callable[..., Awaitable[Any]]
 F = TypeVar("F", bound=Function)
@@ -55,7 +55,7 @@ class Item:
     tier: int = 1
     arguments: Any = None  # The type of its second parameter, if it has one.
     returns: Any = None  # The attrs class that gave its output schema, if one did.
-    mirrors: headers.Mirrors = ()
+    mirrors: mcp_headers.Mirrors = ()
     completions: Completions = attrs.Factory(dict)
     pattern: re.Pattern[str] | None = None
     cache: Json = attrs.Factory(dict)
@@ -86,12 +86,12 @@ class Item:
     def prompt_result(self, value: Any) -> Json:
         parts = [text(value)] if isinstance(value, str) else value
         messages = [p if "role" in p else {"role": "user", "content": p} for p in parts]
-        return present(description=self.listing.get("description"), messages=messages)
+        return without_none(description=self.listing.get("description"), messages=messages)
 
     def resource_result(self, uri: str, value: Any) -> Json:
         if isinstance(value, str | bytes):
             body = {"text": value} if isinstance(value, str) else {"blob": _base64(value)}
-            value = [present(uri=uri, mimeType=self.listing.get("mimeType")) | body]
+            value = [without_none(uri=uri, mimeType=self.listing.get("mimeType")) | body]
         return {"contents": value}
 
 
@@ -113,7 +113,7 @@ def _listing(function: Function, name: str | None, fields: Json) -> Json:
     if not inspect.iscoroutinefunction(function):
         raise TypeError(f"{function.__name__} must be an async function")
     description = inspect.getdoc(function)
-    return present(**{"name": name or function.__name__, "description": description, **fields})
+    return without_none(**{"name": name or function.__name__, "description": description, **fields})
 
 
 def _template(uri: str) -> re.Pattern[str]:
@@ -165,7 +165,7 @@ class Toolset:
             arguments, returns = _signature(function)
             inputs = input_schema or schema.describe(arguments or _NoArguments)
             returns = returns if attrs.has(returns or object) else None
-            listing = _listing(function, name, fields) | present(
+            listing = _listing(function, name, fields) | without_none(
                 inputSchema=inputs,
                 outputSchema=output_schema or (returns and schema.describe(returns)),
                 annotations={"readOnlyHint": read_only} | (annotations or {}),
@@ -179,7 +179,7 @@ class Toolset:
                 tier=tier,
                 arguments=arguments,
                 returns=returns,
-                mirrors=headers.mirrors(inputs),
+                mirrors=mcp_headers.mirrors(inputs),
             )
             self._add("tools", listing["name"], item)
             return function
@@ -196,7 +196,9 @@ class Toolset:
             form = schema.describe(arguments or _NoArguments)
             listing = _listing(function, name, fields)
             listing["arguments"] = [
-                present(name=key, description=field.get("description"), title=field.get("title"))
+                without_none(
+                    name=key, description=field.get("description"), title=field.get("title")
+                )
                 | {"required": key in form.get("required", ())}
                 for key, field in form.get("properties", {}).items()
             ]

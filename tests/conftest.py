@@ -6,7 +6,7 @@ import re
 import pytest
 import schemas
 import wire
-from programs import TESTS
+from programs import SUPPORT
 
 TOKEN = "a-token-for-the-tests"
 BUG = re.compile(r"Traceback|Warning: |^\[openchrome\] [\w /]+ failed: \w+(Error|Group): ")
@@ -40,7 +40,7 @@ class Servers:
     def spawn(self, *words, command=wire.COMMAND, **keywords):
         variables = {k: v for k, v in keywords.items() if k.isupper()}
         options = {k: v for k, v in keywords.items() if not k.isupper()}
-        env = wire.environment(**{"PYTHONPATH": str(TESTS)} | variables)
+        env = wire.environment(**{"PYTHONPATH": str(SUPPORT)} | variables)
         self.processes.append(wire.Process([*command, *words], env, **options))
         return self.processes[-1]
 

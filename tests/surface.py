@@ -7,13 +7,17 @@ import datetime
 import json
 import sys
 import tempfile
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).with_name("support")))  # For a run outside pytest.
 
 import attrs
 import wire
 from conftest import Servers
 from programs import TESTS
 
-from openchrome_ref import keys, lifecycle
+from openchrome_ref import lifecycle
+from openchrome_ref.daemon import api_keys
 
 SNAPSHOT = TESTS / "surface.json"
 WATCHED = "test://watched-resource"
@@ -146,8 +150,8 @@ def routes(process, key):
 
 def observe(servers):
     with tempfile.TemporaryDirectory() as folder:
-        with keys.Store(f"{folder}/keys").edit() as stored:
-            key, record = keys.mint("t", ["read"], "", None)
+        with api_keys.Store(f"{folder}/keys").edit() as stored:
+            key, record = api_keys.mint("t", ["read"], "", None)
             stored.append(record)
         process = servers.daemon(
             "--toolset", "browser", "--headless", "--api-keys-path", f"{folder}/keys"

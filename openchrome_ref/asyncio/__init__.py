@@ -1,0 +1,1 @@
+"""Serving inside an asyncio program."""

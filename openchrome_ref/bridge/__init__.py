@@ -1,0 +1,1 @@
+"""The handler that forwards calls to another MCP server."""

@@ -1,0 +1,1 @@
+"""Rules that tell an implementer what their code gets wrong."""

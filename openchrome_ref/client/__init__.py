@@ -1,0 +1,1 @@
+"""A client of another MCP server, in any revision and on any transport."""

@@ -1,0 +1,1 @@
+"""The HTTP daemon: its routes, and who may use them."""

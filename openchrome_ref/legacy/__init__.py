@@ -1,0 +1,1 @@
+"""The revisions before 2026-07-28, as a wrapper around the stateless core."""

@@ -1,0 +1,121 @@
+"""Start `python -m openchrome_ref` from a test, and always clean up."""
+
+import asyncio
+import concurrent.futures
+import re
+import secrets
+import subprocess
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Mapping
+from typing import Self, TypeVar
+
+import trio
+
+from ..settings import child_environment
+
+T = TypeVar("T")
+
+START_TIME = 60
+STOP_TIME = 15  # Longer than the server's drain.
+_READY = re.compile(r"\[openchrome\] listening on (\S+)")
+
+
+def stdio_command(*flags: str) -> list[str]:
+    """The command that serves stdio: the fixtures, unless the flags name a toolset or a command."""
+    chosen = any(flag.startswith("--toolset") or flag == "bridge" for flag in flags)
+    return [
+        sys.executable,
+        "-m",
+        "openchrome_ref",
+        *flags,
+        *(() if chosen else ("--toolset", "fixtures")),
+    ]
+
+
+class Daemon:
+    """The HTTP daemon, on a free port with a fresh token: `with` or `async with` runs it.
+
+    Its `OPENCHROME_*` variables are those in `env` alone, whatever the developer's shell has.
+    """
+
+    url: str
+    process: "subprocess.Popen[str]"
+
+    def __init__(self, *flags: str, env: Mapping[str, str] | None = None) -> None:
+        self.stdio_command = stdio_command(*flags)
+        self.log: deque[str] = deque(maxlen=10_000)  # Its last lines on stderr.
+        self._env = child_environment() | {
+            "OPENCHROME_TRANSPORT": "both",  # So that it ends with this process, even a killed one.
+            "OPENCHROME_HTTP_PORT": "0",
+            "OPENCHROME_AUTH_TOKEN": secrets.token_hex(16),
+            **(env or {}),
+        }
+        self.token = self._env["OPENCHROME_AUTH_TOKEN"]
+        self.headers = {"Authorization": f"Bearer {self.token}"} if self.token else {}
+
+    def __enter__(self) -> Self:
+        self.process = subprocess.Popen(
+            self.stdio_command,
+            env=self._env,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            errors="replace",
+        )
+        ready: concurrent.futures.Future[str | None] = concurrent.futures.Future()
+        self._reader = threading.Thread(target=self._read_log, args=[ready], daemon=True)
+        self._reader.start()
+        try:
+            if not (url := ready.result(START_TIME)):
+                raise RuntimeError("openchrome did not start:\n" + "\n".join(self.log))
+        except BaseException:
+            self.__exit__()
+            raise
+        self.url = url
+        return self
+
+    def _read_log(self, ready: "concurrent.futures.Future[str | None]") -> None:
+        assert self.process.stderr
+        with self.process.stderr as lines:
+            for line in lines:
+                self.log.append(line.rstrip("\n"))
+                if not ready.done() and (match := _READY.match(line)):
+                    ready.set_result(match[1])
+        if not ready.done():
+            ready.set_result(None)
+
+    def __exit__(self, *error: object) -> None:
+        assert self.process.stdin
+        with self.process.stdin:
+            self.process.terminate()
+            try:
+                self.process.wait(STOP_TIME)
+            except subprocess.TimeoutExpired:
+                self.process.kill()
+                self.process.wait()
+        self._reader.join(1)
+
+    async def __aenter__(self) -> Self:
+        try:
+            return await _in_thread(self.__enter__)
+        except BaseException:
+            if hasattr(self, "url"):  # It started, but the caller was cancelled meanwhile.
+                await self.__aexit__()
+            raise
+
+    async def __aexit__(self, *error: object) -> None:
+        await _in_thread(self.__exit__)
+
+
+async def _in_thread(function: Callable[[], T]) -> T:
+    """Run to the end even if cancelled, under trio or asyncio."""
+    if trio.lowlevel.in_trio_task():
+        with trio.CancelScope(shield=True):
+            return await trio.to_thread.run_sync(function)
+    work = asyncio.get_running_loop().run_in_executor(None, function)
+    try:
+        return await asyncio.shield(work)
+    finally:
+        await asyncio.wait([work])

@@ -1,0 +1,231 @@
+"""A message in one revision's shape to another's, in both directions. No I/O.
+
+Each function takes a value from any revision, leaves it unchanged, and gives the value for the
+revision named. Fields that we have never heard of pass through.
+"""
+
+import contextlib
+import secrets
+from typing import Any
+
+from . import jsonrpc
+from .jsonrpc import Json, RpcError
+from .revisions import SERVER_KEY, TASKS, Revision
+
+# The list methods, and the field that holds each one's items.
+LISTS = {
+    "tools/list": "tools",
+    "prompts/list": "prompts",
+    "resources/list": "resources",
+    "resources/templates/list": "resourceTemplates",
+}
+_CACHEABLE = frozenset({*LISTS, "resources/read", "server/discover"})
+_STATELESS_FIELDS = frozenset({"resultType", "ttlMs", "cacheScope"})
+# The key in a result's `_meta`, which every revision has, for what an older item has no room for.
+NEWER_KEY = "openchrome/newer"
+_STATELESS_CODES = (
+    jsonrpc.HEADER_MISMATCH,
+    jsonrpc.MISSING_CAPABILITY,
+    jsonrpc.UNSUPPORTED_VERSION,
+)
+
+
+def without(value: Json, *names: str) -> Json:
+    return {name: field for name, field in value.items() if name not in names}
+
+
+def text(value: str) -> Json:
+    """A text content block."""
+    return {"type": "text", "text": value}
+
+
+def tool_error(message: str) -> Json:
+    return {"content": [text(message)], "isError": True}
+
+
+def result(method: str, value: Json, revision: Revision, server: Json) -> Json:
+    """The result of `method`, from the server that `server` describes."""
+    if revision.stateless:
+        meta = {SERVER_KEY: server, **value["_meta"]} if "_meta" in value else {SERVER_KEY: server}
+        value = {"resultType": "complete", **value, "_meta": meta}
+        if method in _CACHEABLE and value["resultType"] == "complete":
+            value = {"ttlMs": 0, "cacheScope": "private", **value}
+        return value
+    if not _STATELESS_FIELDS.isdisjoint(value):
+        meta = without(value.get("_meta", {}), SERVER_KEY)
+        value = without(value, "_meta", *_STATELESS_FIELDS) | ({"_meta": meta} if meta else {})
+    if method == "tools/call":
+        return _tool_result(value, revision)
+    if method == "prompts/get" and not revision.icons:
+        messages = [m | {"content": _block(m["content"], revision)} for m in value["messages"]]
+        return value | {"messages": messages}
+    if field := LISTS.get(method):
+        newer: Json = {}
+        value = value | {field: [_item(item, revision, newer) for item in value[field]]}
+        return _keep(value, newer)
+    if method == "initialize" and not revision.icons:
+        known = ("name", "version", "title") if revision.titles else ("name", "version")
+        newer = without(server, *known)
+        info = without(server, *newer)
+        return _keep(value | {"serverInfo": info}, newer and {"serverInfo": newer})
+    return value
+
+
+def _keep(value: Json, newer: Json) -> Json:
+    return value | {"_meta": {**value.get("_meta", {}), NEWER_KEY: newer}} if newer else value
+
+
+def _item(item: Json, revision: Revision, newer: Json) -> Json:
+    """A listed item. What it loses goes into `newer`, and if it is prose, its description."""
+    schema = item.get("outputSchema", {})
+    has = {
+        "icons": revision.icons,
+        "title": revision.titles,
+        "_meta": revision.titles,
+        "outputSchema": revision.structured and schema.get("type") == "object",
+        "annotations": revision.annotations or "inputSchema" not in item,
+    }
+    if not revision.titles and item.get("arguments"):
+        item = item | {
+            "arguments": [_item(argument, revision, {}) for argument in item["arguments"]]
+        }
+    lost = {name: item[name] for name, kept in has.items() if not kept and name in item}
+    if not lost:
+        return item
+    newer[item.get("uri") or item.get("uriTemplate") or item["name"]] = lost
+    item = without(item, *lost)
+    title = lost.get("title") or lost.get("annotations", {}).get("title")
+    if title and "inputSchema" in item and revision.annotations:
+        item["annotations"] = {"title": title, **item.get("annotations", {})}
+        title = None
+    icons = [f"Icon: {i['src']}" for i in lost.get("icons", ()) if not i["src"].startswith("data:")]
+    if title or icons:
+        item["description"] = "\n".join(filter(None, [title, item.get("description"), *icons]))
+    return item
+
+
+def _tool_result(value: Json, revision: Revision) -> Json:
+    if not revision.icons:
+        value = value | {"content": [_block(block, revision) for block in value.get("content", ())]}
+    data = value.get("structuredContent", {})
+    if "structuredContent" not in value or (revision.structured and type(data) is dict):
+        return value
+    content = value.get("content", [])
+    if not any(_spells(block, data) for block in content):
+        content = [*content, text(jsonrpc.dumps(data).decode())]
+    return without(value, "structuredContent") | {"content": content}
+
+
+def _spells(block: Json, data: Any) -> bool:
+    with contextlib.suppress(RpcError):
+        return bool(jsonrpc.loads(block.get("text", "").encode(errors="replace")) == data)
+    return False
+
+
+def _block(block: Json, revision: Revision) -> Json:
+    kind = block.get("type")
+    notes = jsonrpc.without_none(annotations=block.get("annotations"))
+    if kind == "audio" and not revision.audio:
+        blob = {"uri": "audio:content", "mimeType": block["mimeType"], "blob": block["data"]}
+        return {"type": "resource", "resource": blob, **notes}
+    if kind == "resource_link":
+        block = _item(block, revision, {})
+        if not revision.links:
+            about = [block["name"], block["uri"], block.get("mimeType"), block.get("description")]
+            return text("Resource: " + "\n".join(filter(None, about))) | notes
+    return block
+
+
+def progress(params: Json, revision: Revision) -> Json:
+    if revision.progress_message or "message" not in params:
+        return params
+    return _keep(without(params, "message"), {"message": params["message"]})
+
+
+def error(value: RpcError, method: str, revision: Revision) -> RpcError:
+    """An error of `method`, under the code that the revision has for it."""
+    code = value.code
+    if revision.stateless:
+        if code in (jsonrpc.RESOURCE_NOT_FOUND, jsonrpc.URL_ELICITATION_REQUIRED):
+            code = jsonrpc.INVALID_PARAMS
+        elif code == jsonrpc.INVALID_REQUEST and isinstance(value.data, dict):
+            code = jsonrpc.MISSING_CAPABILITY if "requiredCapabilities" in value.data else code
+    elif code in _STATELESS_CODES:
+        code = jsonrpc.INVALID_REQUEST
+    elif method == "resources/read" and code == jsonrpc.INVALID_PARAMS:
+        names_uri = isinstance(value.data, dict) and "uri" in value.data
+        code = jsonrpc.RESOURCE_NOT_FOUND if names_uri else code
+    return RpcError(code, value.message, value.data)
+
+
+def server_capabilities(value: Json, revision: Revision) -> Json:
+    """Legacy clients keep other extensions, as MCP Apps is declared that way in every revision."""
+    value = without(value, "tasks", *(() if revision.completions else ("completions",)))
+    return value if revision.extensions else _without_tasks(value)
+
+
+def client_capabilities(value: Json, revision: Revision) -> Json:
+    """What a client declared, less what cannot be done in the revision."""
+    value = without(value, "tasks", *(() if revision.elicitation else ("elicitation",)))
+    if not revision.rich_questions:
+        value |= {name: {} for name in ("elicitation", "sampling") if name in value}
+    return value if revision.extensions else _without_tasks(value)
+
+
+def _without_tasks(value: Json) -> Json:
+    extensions = value.get("extensions")
+    others = without(extensions, TASKS) if type(extensions) is dict else None
+    return without(value, "extensions") | ({"extensions": others} if others else {})
+
+
+def question(value: Json, revision: Revision) -> Json:
+    """An elicitation, sampling or roots request. Raises if the revision cannot express it."""
+    method, params = value["method"], value.get("params", {})
+    if params.get("mode") == "url":
+        params = without(params, "elicitationId")
+        if revision.legacy:
+            params["elicitationId"] = value["params"].get("elicitationId") or secrets.token_hex(8)
+    elif method == "elicitation/create" and not revision.rich_questions:
+        form = params["requestedSchema"]
+        fields = {name: _form_field(field, revision) for name, field in form["properties"].items()}
+        params = without(params, "mode") | {"requestedSchema": form | {"properties": fields}}
+    elif method == "sampling/createMessage" and not revision.rich_questions:
+        messages = [
+            {"role": message["role"], "content": block}
+            for message in params["messages"]
+            for block in _blocks(message["content"])
+        ]
+        if not revision.audio and any(m["content"]["type"] == "audio" for m in messages):
+            raise _inexpressible("audio in a sampling request", revision)
+        params = params | {"messages": messages}
+    return {"method": method, "params": params}
+
+
+def named(params: Json, name: str) -> Json:
+    """A question's params with its name, for which a legacy request has no other place."""
+    return _keep(params, {"name": name})
+
+
+def name_of(params: Json) -> str | None:
+    meta = params.get("_meta")
+    match meta.get(NEWER_KEY) if type(meta) is dict else None:
+        case {"name": str(name)}:
+            return name
+    return None
+
+
+def _blocks(content: Any) -> Any:
+    return content if isinstance(content, list) else [content]
+
+
+def _form_field(field: Json, revision: Revision) -> Json:
+    if field.get("type") == "array":
+        raise _inexpressible("a multi-select question", revision)
+    if options := field.get("oneOf"):
+        enum = {"enum": [o["const"] for o in options], "enumNames": [o["title"] for o in options]}
+        return without(field, "oneOf") | enum
+    return field
+
+
+def _inexpressible(what: str, revision: Revision) -> RpcError:
+    return RpcError(jsonrpc.INVALID_REQUEST, f"MCP {revision.name} cannot carry {what}")

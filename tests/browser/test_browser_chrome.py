@@ -1,0 +1,236 @@
+"""Chrome's life: launching, dying, ending with the server, profiles, and attaching."""
+# ruff: noqa: F401, F811 (fixtures are imported)
+
+import base64
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from urllib.request import urlopen
+
+import pytest
+from browsing import Remote, hosting, site
+from programs import SUPPORT, need
+from wire import MODERN, PATIENCE, Http, Stdio, cli, until
+
+from openchrome_ref.browser.chrome import BINARIES, FLAGS
+
+KEEP = {"Set-Cookie": "who=operator; Max-Age=3600"}
+
+
+def family(ancestor):
+    """The living descendants of a process, each with its command line."""
+    listing = subprocess.check_output(["ps", "-Aww", "-o", "pid=,ppid=,stat=,args="], text=True)
+    rows = [line.split(None, 3) for line in listing.splitlines()]
+    found, parents = {}, [ancestor]
+    for parent in parents:
+        for pid, ppid, state, command in rows:
+            if int(ppid) == parent and not state.startswith("Z"):
+                found[int(pid)] = command
+                parents.append(int(pid))
+    return found
+
+
+def browser_process(ancestor):
+    """Its id, and its profile."""
+    pid, command = next(
+        (pid, command)
+        for pid, command in family(ancestor).items()
+        if "--user-data-dir" in command and not command.startswith("/bin/sh")
+    )
+    return pid, Path(command.partition("--user-data-dir=")[2].split()[0])
+
+
+def living(pids):
+    states = subprocess.run(
+        ["ps", "-o", "stat=", "-p", ",".join(map(str, pids))], capture_output=True, text=True
+    )
+    return [state for state in states.stdout.split() if not state.startswith("Z")]
+
+
+@pytest.fixture
+def closed_port():
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield reserved.getsockname()[1]
+
+
+@contextmanager
+def users_chrome(profile, url):
+    """A Chrome that the server did not start. Gives its DevTools port."""
+    flags = [
+        flag for flag in FLAGS if flag not in ("--remote-debugging-pipe", "--no-startup-window")
+    ]
+    flags += "--headless", "--no-sandbox", "--password-store=basic"
+    binary = need("chromium", *BINARIES)
+    command = [binary, *flags, "--remote-debugging-port=0", f"--user-data-dir={profile}", url]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL, start_new_session=True) as chrome:
+        try:
+            written = profile / "DevToolsActivePort"
+            yield int(until(lambda: written.exists() and written.read_text()).split()[0])
+        finally:
+            os.killpg(chrome.pid, signal.SIGKILL)
+
+
+def pages(port):
+    with urlopen(f"http://127.0.0.1:{port}/json/list") as response:
+        return [target["url"] for target in json.load(response) if target["type"] == "page"]
+
+
+@pytest.mark.parametrize("end", ["stdin", signal.SIGTERM, signal.SIGKILL])
+def test_chrome_and_its_profile_go_with_the_server(site, end):
+    with hosting() as host:
+        assert host.json("oc_connection_health")["connectionState"] == "disconnected"
+        assert not family(host.process.pid)
+        host.open(site.page("Here"))
+        processes, (_, profile) = family(host.process.pid), browser_process(host.process.pid)
+        assert profile.is_dir()
+        if end == "stdin":
+            host.process.stdin.close()
+        else:
+            host.process.send_signal(end)
+        host.process.wait(PATIENCE)
+        until(lambda: not living(processes) and not profile.exists())
+
+
+def test_chrome_goes_when_the_host_is_killed(site):
+    script = f"""
+import time, browsing
+with browsing.hosting() as host:
+    print(host.open({site.page("Here")!r}).read(), flush=True)
+    time.sleep(600)
+"""
+    with subprocess.Popen(
+        [sys.executable, "-c", script], cwd=SUPPORT, stdout=subprocess.PIPE
+    ) as host:
+        try:
+            assert host.stdout.readline() == b"Here\n"
+            processes = family(host.pid)
+        finally:
+            host.kill()
+    until(lambda: not living(processes))
+
+
+def test_a_missing_chrome_says_how_to_get_one(tmp_path):
+    with hosting("--chrome-binary", tmp_path / "none") as host:
+        assert "apt-get install chromium" in host.error("navigate", url="about:blank")
+        assert "apt-get install chromium" in host.log()
+
+
+def test_a_slow_chrome_holds_up_only_its_callers_and_a_failed_one_says_why(tmp_path):
+    fake, gate = tmp_path / "chrome", tmp_path / "gate"
+    os.mkfifo(gate)
+    fake.write_text(f'#!/bin/sh\nenv >{tmp_path}/env\necho "$@" >{tmp_path}/args\ncat {gate} >&2\n')
+    fake.chmod(0o755)
+    flags = "--chrome-binary", fake, "--chrome-arg=--lang=$(fr)"
+    with hosting(*flags, OPENCHROME_AUTH_TOKEN="a-secret") as host:
+        waiting = host.start("navigate", url="about:blank")
+        assert len(host.request("tools/list", {}).result(PATIENCE)["tools"]) >= 18
+        assert not waiting.done()
+        gate.write_text("no libnss")
+        assert "It said: no libnss" in waiting.result(PATIENCE)["content"][0]["text"]
+    assert "a-secret" not in (tmp_path / "env").read_text()
+    assert "--lang=$(fr)" in (tmp_path / "args").read_text()
+
+
+def test_after_a_crash_or_a_stop_the_next_call_starts_afresh(site):
+    url = site.page("Here")
+    with hosting() as host:
+        workspace = host.json("oc_workspace")["workspace"]
+        for victim in ("--type=renderer", "browser"):
+            tab = host.open(url, workspace=workspace)
+            running = tab.start("javascript_tool", code="log(1); new Promise(() => {})")
+            site.heard()
+            renderers = [pid for pid, args in family(host.process.pid).items() if victim in args]
+            for pid in renderers if victim != "browser" else browser_process(host.process.pid)[:1]:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            assert running.result(PATIENCE)["isError"]
+            assert "it crashed, or Chrome has stopped" in tab.error("read_page")
+            assert host.tabs() == []
+            until(lambda: not set(renderers) & family(host.process.pid).keys())  # noqa: B023
+        assert "Chrome has gone away" in host.log()
+        tab = host.open(url, workspace=workspace)
+        assert host.json("oc_connection_health")["reconnectCount"] == 1
+        assert "Tabs closed: 1" in host.call("oc_stop", dryRun=True)
+        assert tab.read() == "Here"
+        processes = family(host.process.pid)
+        assert host.call("oc_stop").startswith("OpenChrome stopped successfully.")
+        until(lambda: not living(processes))
+        assert host.open(url).read() == "Here"
+
+
+@pytest.mark.parametrize("transport", ["stdio", "http", "both"])
+def test_a_chrome_that_dies_is_logged_on_stderr_alone(servers, transport):
+    need("chromium", *BINARIES)
+    token = "the-token-of-this-test"
+    flags = "--headless", "--transport", transport, *(("--http", "0") * (transport != "stdio"))
+    server = servers.spawn(*flags, OPENCHROME_AUTH_TOKEN=token)
+    client = Http(server.url, token, MODERN) if transport == "http" else Stdio(server, MODERN)
+    client.text("navigate", url="about:blank")
+    os.kill(browser_process(server.popen.pid)[0], signal.SIGKILL)
+    server.logged("Chrome has gone away")
+    server.stop()
+    assert server.lines.empty()
+
+
+def test_a_named_profile_is_kept_and_is_the_default_workspaces_alone(site, tmp_path):
+    with hosting("--user-data-dir", tmp_path) as host:
+        tab = host.open(site.page("Signed in", headers=KEEP))
+        with hosting("--user-data-dir", tmp_path) as second:
+            refusal = second.error("navigate", url="about:blank")
+        assert "is using the profile" in refusal
+        assert "--port" in refusal
+        assert tab.read() == "Signed in"
+    with hosting("--user-data-dir", tmp_path) as host:
+        host.open(site.page("Again"))
+        other = host.open(site.page("Apart"), workspace=host.json("oc_workspace")["workspace"])
+        assert other.call("cookies", action="get") == "No cookies found"
+    assert (site.cookies["/1"], site.cookies["/2"]) == ("who=operator", None)
+
+
+def test_attaching(site, tmp_path):
+    own, keys = site.page("<script>log(1)</script>", headers=KEEP), tmp_path / "keys"
+    env = {"OPENCHROME_API_KEYS_PATH": str(keys), "OPENCHROME_TRANSPORT": "both"}
+    key = cli(
+        "admin", "keys", "create", "--tenant", "acme", "--scope", "write", **env
+    ).stdout.strip()
+    noise = """<canvas id=c width=1500 height=1500></canvas><button onclick=log(2)>Go</button>
+        <script>
+        const pixels = new ImageData(1500, 1500);
+        pixels.data.forEach((_, n) => pixels.data[n] = Math.random() * 256);
+        c.getContext("2d").putImageData(pixels, 0, 0)</script>"""
+    with users_chrome(tmp_path / "profile", own) as port:
+        site.heard()
+        with hosting("--port", port, "--http", 0, **env) as host:
+            tab = host.open(site.page(noise))
+            tenants = Remote(host.url(), key).open(site.page("Tenant"))
+            assert (site.cookies["/1"], site.cookies["/2"]) == ("who=operator", None)
+            assert tenants.call("cookies", action="get") == "No cookies found"
+            assert [each["tabId"] for each in host.tabs()] == [tab.id]
+            picture = tab.result("page_screenshot", {"fullPage": True})["content"][0]["data"]
+            assert len(base64.b64decode(picture)) > 5_000_000
+            host.open(site.page("In front"))
+            tab.click("Go")
+            assert site.heard() == 2
+
+            for endpoint in (f"http://127.0.0.1:{port}/json", f"http://localhost:{port}/json"):
+                assert "DevTools endpoint" in tab.error("navigate", url=endpoint)
+                fetching = f"fetch({endpoint!r}, {{mode: 'no-cors'}})"
+                assert "Failed to fetch" in tab.error("javascript_tool", code=fetching)
+                redirect = site.page(status=302, headers={"Location": endpoint})
+                assert "ERR_BLOCKED_BY_CLIENT" in host.error("navigate", url=redirect)
+        until(lambda: pages(port) == [own])
+
+
+def test_a_port_with_no_chrome(site, closed_port):
+    with hosting("--port", closed_port) as host:
+        assert "--auto-launch" in host.error("navigate", url="about:blank")
+    with hosting("--port", site.server_port) as host:
+        assert "not Chrome's DevTools" in host.error("navigate", url="about:blank")
+    with hosting("--port", closed_port, "--auto-launch") as host:
+        assert host.open(site.page("Here")).read() == "Here"

@@ -1,0 +1,77 @@
+import json
+import socket
+
+import pytest
+import trio
+import trio.testing
+import wire
+
+from openchrome_ref import subscriptions
+from openchrome_ref.writer import Writer
+
+
+class Sink:
+    def __init__(self, nursery):
+        self.near, self.far = socket.socketpair()
+        self.near.setblocking(False), self.far.setblocking(False)
+        self.lost = False
+        self.writer = Writer(self.near.fileno(), nursery, lambda: setattr(self, "lost", True), 30)
+        self._data = b""
+
+    def send(self, messages):
+        self.writer.write(b"".join(message + b"\n" for message in messages))
+
+    async def read(self):
+        """All the messages so far."""
+        while True:
+            await trio.testing.wait_all_tasks_blocked()
+            try:
+                self._data += self.far.recv(1 << 20)
+            except BlockingIOError:
+                return self._data.splitlines()
+
+
+async def test_a_stalled_listener_misses_no_change_and_slows_nobody(nursery, mock_clock):
+    hub, (quick, slow, dead) = subscriptions.Fanout(), (Sink(nursery) for _ in range(3))
+    nursery.start_soon(hub.run)
+    for sink in (quick, slow, dead):
+        listener = subscriptions.Listener("tenant", b"7")
+        hub.subscribe(listener, {"toolsListChanged": True, "promptsListChanged": True})
+        listener.attach(sink)
+    for _ in range(30):
+        for _ in range(1000):
+            hub.publish(subscriptions.Event.of(wire.LIST_CHANGED))
+        await quick.read()
+    hub.publish(subscriptions.Event.of("notifications/prompts/list_changed"))
+    assert len(await quick.read()) == 30_001
+    assert dead.writer.queued < 100_000
+    late = await slow.read()
+    assert subscriptions.BACKLOG < len(late) < 20_000
+    assert [json.loads(m)["method"].split("/")[1] for m in late[-2:]] == ["tools", "prompts"]
+    mock_clock.jump(31)
+    await trio.testing.wait_all_tasks_blocked()
+    assert [sink.lost for sink in (quick, slow, dead)] == [False, False, True]
+
+
+@pytest.mark.parametrize("revision", wire.ERAS)
+def test_a_listener_that_keeps_up_gets_every_event(connect, revision):
+    client = connect(revision)
+    events = client.listen()
+    client.call("broadcast", count=3000), client.call("test_trigger_prompt_change")
+    client.call("broadcast", count=1)
+    expected = [wire.LIST_CHANGED] * 3001
+    if revision != wire.MODERN:  # It did not ask for the prompts, but a session gets them.
+        expected.insert(3000, "notifications/prompts/list_changed")
+    got = client.heard + [next(events) for _ in range(len(expected) - len(client.heard))]
+    assert [event["method"] for event in got] == expected
+    tags = {
+        event.get("params", {}).get("_meta", {}).get(wire.PREFIX + "subscriptionId")
+        for event in got
+    }
+    assert tags == {1 if revision == wire.MODERN else None}
+
+
+def test_a_filter_is_bounded(daemon):
+    for uris in (["x"] * 1001, ["x" * 3000], [1], "x"):
+        with pytest.raises(wire.Refused, match="resourceSubscriptions"):
+            daemon.client().listen(resourceSubscriptions=uris)

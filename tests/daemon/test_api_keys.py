@@ -1,0 +1,173 @@
+"""The key store and `admin keys`."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+
+import pytest
+import wire
+from wire import LEGACY, cli, until
+
+from openchrome_ref.daemon import api_keys
+
+# A store of format 1, as users have it on disk. Every later release must open it.
+FORMAT_1 = """{"version": 1, "keys": [
+{"keyId": "k_0000000001", "keyHash": "%s", "tenantId": "acme", "scopes": ["read"], "description": "d", "createdAt": 1798761600000, "expiresAt": null, "revokedAt": null}
+]}
+"""  # noqa: E501
+OLD_KEY = "oc_live_acme_" + "A" * 32
+
+
+@pytest.fixture
+def store(tmp_path):
+    return tmp_path / "folder" / "keys.json"
+
+
+@pytest.fixture
+def admin(store):
+    return lambda *words: cli("admin", "keys", *words, OPENCHROME_API_KEYS_PATH=str(store))
+
+
+def test_create_list_rotate_revoke(admin, store):
+    made = admin(
+        "create",
+        "--tenant",
+        "acme",
+        "--scope",
+        "READ",
+        "--scope",
+        "write",
+        "--expires-in",
+        "2",
+        "--description",
+        "a\nb",
+    )
+    assert re.fullmatch(r"oc_live_acme_[0-9A-Za-z]{32}\n", made.stdout)
+    id = re.search(
+        r"keyId: (k_\w{10})\ntenant: acme\nscopes: read, write\nexpires: 2", made.stderr
+    )[1]
+    assert store.stat().st_mode & 0o777 == 0o600
+    assert made.stdout[-33:-1] not in store.read_text()
+    admin("create", "--tenant", "other", "--scope", "admin")
+    rotated = admin("rotate", id)
+    assert (
+        rotated.stdout.startswith("oc_live_acme_")
+        and f"oldKeyId: {id}\nnewKeyId: k_" in rotated.stderr
+    )
+    old, new = json.loads(admin("list", "--tenant", "acme", "--json").stdout)
+    assert old["revokedAt"] and not new["revokedAt"] and new["lastUsedAt"] is None
+    assert new["expiresAt"] == pytest.approx(old["createdAt"] + 2 * 86_400_000, abs=1000)
+    assert admin("revoke", new["keyId"]).stderr == f"Revoked {new['keyId']}.\n"
+    table = admin("list").stderr
+    assert (table.count("\n"), table.count("revoked"), table.count("active")) == (4, 2, 1)
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["create", "--tenant", "../x", "--scope", "read"], "tenant"),
+        (["create", "--tenant", "_operator", "--scope", "read"], "tenant"),
+        (["create", "--tenant", "a", "--scope", "root"], "read, write, admin"),
+        (["create", "--tenant", "a", "--scope", "read", "--expires-in", "0"], "days"),
+        (["revoke", "k_none"], "k_none"),
+        ([], "required"),
+    ],
+)
+def test_mistakes_exit_1(admin, store, words, cause):
+    done = admin(*words)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
+    assert cause in done.stderr and not store.exists()
+
+
+WRITER = """
+import sys
+from openchrome_ref.daemon import api_keys as keys
+for _ in range(int(sys.argv[2])):
+    with keys.Store(sys.argv[1]).edit() as stored:
+        stored.append(keys.mint("t", ["read"], "x" * 2000, None)[1])
+    print(stored[-1].keyId, flush=True)
+"""
+
+
+def test_concurrent_and_killed_writers_lose_nothing(store):
+    def writer(count):
+        return subprocess.Popen(
+            [sys.executable, "-c", WRITER, store, str(count)], stdout=subprocess.PIPE, text=True
+        )
+
+    steady, doomed = [writer(25) for _ in range(3)], [writer(9999) for _ in range(3)]
+    confirmed = set()
+    for process in doomed:
+        confirmed.add(process.stdout.readline().strip())
+        while not store.with_name("keys.json.new").exists():  # Some writer is in mid-write.
+            pass
+        os.kill(process.pid, signal.SIGKILL)
+    for process in (*doomed, *steady):
+        confirmed.update(process.communicate()[0].split())
+    assert len(confirmed) >= 75
+    assert confirmed <= {key.keyId for key in api_keys.Store(str(store)).read()}
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        '{"version": 1, "keys": [{"keyId"',
+        '{"version": 2, "keys": []}',
+        '{"version": 1, "keys": [{}]}',
+    ],
+)
+def test_a_store_that_cannot_be_read_admits_no_key_and_is_left_alone(servers, admin, store, damage):
+    key = admin("create", "--tenant", "a", "--scope", "read").stdout.strip()
+    process = servers.daemon("--api-keys-path", str(store))
+    client, good = process.client(token=key), store.read_text()
+    store.write_text(damage)
+    assert str(store) in process.logged("cannot read the key store")
+    until(lambda: client.send(client.message("tools/list")).status == 401)
+    assert process.client().tools()
+    for done in (
+        admin("create", "--tenant", "a", "--scope", "read"),
+        cli("--http", "0", "--api-keys-path", str(store)),
+    ):
+        assert done.returncode == 1 and str(store) in done.stderr
+    assert store.read_text() == damage
+    store.write_text(good)
+    until(lambda: client.send(client.message("tools/list")).status == 200)
+
+
+def test_format_1_opens(servers, admin, store):
+    store.parent.mkdir()
+    store.write_text(FORMAT_1 % api_keys.digest(OLD_KEY.encode()))
+    assert "echo" in servers.daemon("--api-keys-path", str(store)).client(token=OLD_KEY).tools()
+    assert until(lambda: json.loads(admin("list", "--json").stdout)[0]["lastUsedAt"]) > 1e12
+    assert json.loads(admin("list", "--json").stdout)[0]["description"] == "d"
+
+
+@pytest.mark.parametrize("end", ["revoked", "expired"])
+def test_a_running_daemon_follows_the_store(servers, admin, store, end):
+    process = servers.daemon("--api-keys-path", str(store), OPENCHROME_AUTH_TOKEN="")
+    key, kept = (
+        admin("create", "--tenant", "a", "--scope", "write").stdout.strip() for _ in range(2)
+    )
+    until(lambda: process.stranger(token=kept).fetch("DELETE").status != 401)
+    client, other = process.client(token=key), process.client(token=kept)
+    streams, untouched = (
+        [client.listen(), process.client(LEGACY, token=key).listen()],
+        other.listen(),
+    )
+    with client.socket() as sock:
+        request = client.raw(client.message("tools/call", name="greet"))
+        sock.sendall(request)
+        assert sock.recv(9999).startswith(b"HTTP/1.1 200")
+        with api_keys.Store(str(store)).edit() as stored:
+            setattr(
+                stored[0],
+                *(("revokedAt", 1) if end == "revoked" else ("expiresAt", api_keys.now() + 700)),
+            )
+        assert [list(stream) for stream in streams] == [[], []]
+        sock.sendall(request)  # A remembered head is not a remembered verdict.
+        assert sock.recv(9999).startswith(b"HTTP/1.1 401")
+    other.call("broadcast")
+    assert next(untouched)["method"] == wire.LIST_CHANGED

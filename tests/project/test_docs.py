@@ -1,0 +1,174 @@
+"""Every command and code sample in the README and docs/ is run, and every table is the code's.
+
+On each page, a `python` or `js` block is saved under the name in its first line, for an `sh` block
+to use. In an `sh` block, `# → text` says what the output must hold.
+"""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import doc_tables
+import pytest
+import wire
+from programs import ROOT, need, node
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+TEST_COMMAND = "sh .ci/setup --tests && .venv/bin/tox"
+RUN_COMMAND = "sh .ci/setup && .venv/bin/openchrome"
+PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+
+
+def blocks(page, *languages):
+    found = re.findall(r"^ *```(\w*)\n(.*?)^ *```", page.read_text(), re.M | re.S)
+    return [textwrap.dedent(text) for language, text in found if language in languages]
+
+
+def shell(script, folder, **variables):
+    """Run a script, end what it left in the background, and return its output."""
+    with open(folder / "output", "w+") as output:
+        process = subprocess.Popen(
+            ["bash", "-e", "-c", script],
+            cwd=folder,
+            env=wire.environment(PATH=PATH, **variables),
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+        try:
+            code = process.wait(600)
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGTERM)
+        output.seek(0)
+        text = output.read()
+    assert code == 0, f"{script}\n{text}"
+    return text
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if p.name != "benchmarks.md"], ids=lambda p: p.name
+)
+def test_samples(page, tmp_path):
+    scripts = [s for s in blocks(page, "sh") if s.strip() not in (RUN_COMMAND, TEST_COMMAND)]
+    for folder in ("tests", "docs"):
+        (tmp_path / folder).symlink_to(ROOT / folder)
+    for code in blocks(page, "python", "js"):
+        name = re.match(r"(?:#|//) (\w+\.\w+)\n", code)[1]
+        assert name.partition(".")[0] in "".join(scripts), f"nothing runs {name}"
+        (tmp_path / name).write_text(code)
+    for script in scripts:
+        if "curl " in script:
+            need("curl"), need("openssl")
+        if "node " in script:
+            node()
+        for port in set(re.findall(r"\b(?:31\d\d|8000)\b", script)):
+            script = script.replace(port, str(wire.free_port()))
+        output = shell(script, tmp_path)
+        for expected in re.findall(r"^# → (.*)", script, re.M):
+            assert expected in output
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        server
+        for page in PAGES
+        for text in blocks(page, "json")
+        for server in json.loads(text).get("mcpServers", {}).values()
+    ],
+)
+def test_host_configs(servers, daemon, config):
+    """Each starts, or reaches, a server. A remote URL is replaced by a local daemon's."""
+    token = daemon.client().token
+    if "url" in config:
+        client = wire.Http(daemon.url, None, wire.LEGACY)
+        headers = {k: v.replace("YOUR_TOKEN", token) for k, v in config["headers"].items()}
+        assert (
+            config["url"].endswith("/mcp")
+            and client.send(client.message("ping"), headers).status == 200
+        )
+        return
+    words = [re.sub(r"https?://\S+/mcp", daemon.url, word) for word in config.get("args", [])]
+    env = {k: token if "TOKEN" in k else v for k, v in config.get("env", {}).items()}
+    process = servers.spawn(
+        *words, command=[config["command"]], PATH=PATH, OPENCHROME_HTTP_PORT="0", **env
+    )
+    assert wire.Stdio(process, wire.LEGACY).handshake().tools()
+
+
+@pytest.mark.parametrize("page", doc_tables.TABLES)
+def test_tables_are_the_codes(page):
+    for table in doc_tables.TABLES[page]:
+        assert table in (ROOT / "docs" / page).read_text(), "see tests/support/doc_tables.py"
+
+
+def test_the_table_of_limits_has_every_setting_that_is_one():
+    rows = (ROOT / "docs/daemon.md").read_text()
+    for flag, default in re.findall(
+        r"\| `(--max-\w+|--page-size)` .*? \| `(\d+)` \|", doc_tables.settings()
+    ):
+        assert re.search(rf"\| {int(default):,}\b[^|]*\| `{flag}` \|", rows)
+    flags = {*re.findall(r"--max-\w+", wire.cli("--help").stdout + wire.cli("bridge", "-h").stdout)}
+    assert {*re.findall(r"--max-\w+", rows)} == flags != set()
+
+
+def test_ci_calls_the_readmes_test_command():
+    assert f"\n{TEST_COMMAND}\n" in (ROOT / "README.md").read_text()
+    assert (ROOT / ".ci/run").read_text().endswith(f"\n{TEST_COMMAND}\n")
+
+
+@pytest.fixture
+def clone(tmp_path):
+    """A new repository of this tree's files."""
+    git, folder = need("git"), tmp_path / "clone"
+    shutil.copytree(
+        ROOT,
+        folder,
+        ignore=shutil.ignore_patterns(
+            ".*cache", ".git", ".tox", ".venv", "tests", "benchmarks", "build", "*.egg-info"
+        ),
+    )
+    identity = ["-c", "user.name=tests", "-c", "user.email=tests@example.com"]
+    for words in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "All"]):
+        subprocess.run([git, *words], cwd=folder, check=True)
+    return folder
+
+
+LIST = """echo '{"jsonrpc":"2.0","id":1,"method":"tools/list"}' |"""
+
+
+def test_the_readmes_run_command(clone):
+    need("chromium", "google-chrome")  # Or the command would install it.
+    assert f"\n{RUN_COMMAND}\n" in (ROOT / "README.md").read_text()
+    assert '"name":"navigate"' in shell(f"{LIST} ({RUN_COMMAND})", clone)
+
+
+@pytest.mark.parametrize("source", ["wheels/*.whl", "git+file://$PWD/clone"])
+def test_it_runs_when_installed_outside_the_checkout(clone, source):
+    build = "pip wheel -q --no-deps -w wheels ./clone" if "whl" in source else ""
+    script = f"""python -m venv env; . env/bin/activate; {build}
+        pip install -q {source}; rm -rf clone; {LIST} openchrome
+        ls -R env/lib/*/site-packages/openchrome_ref"""
+    output = shell(script, clone.parent)
+    assert '"name":"navigate"' in output
+    for shipped in ("py.typed", *(path.name for path in ROOT.glob("openchrome_ref/**/*.js"))):
+        assert shipped in output.split()

@@ -1,0 +1,252 @@
+"""What the browser tests share: a site that records what its pages do, and a host to drive them."""
+
+import itertools
+import json
+import queue
+import re
+import subprocess
+import sys
+import tempfile
+import threading
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.request import Request, urlopen
+
+import pytest
+from programs import need
+from wire import COMMAND, PATIENCE, environment, until
+
+from openchrome_ref.browser.chrome import BINARIES
+
+IDS = itertools.count(1)
+HELLO = {
+    "protocolVersion": "2025-11-25",
+    "capabilities": {},
+    "clientInfo": {"name": "test", "version": "1"},
+}
+# `log(x)` reaches the site before the script goes on, so the record keeps the page's order.
+PRELUDE = """<!doctype html><meta charset=utf-8><link rel=icon href=data:,><script>
+function log(x) {
+  const request = new XMLHttpRequest();
+  request.open("POST", "/log", false);
+  request.send(JSON.stringify(x));
+}
+</script>"""
+
+
+class Site(ThreadingHTTPServer):
+    """Serves the pages that a test adds. `localhost` is another site than `127.0.0.1`."""
+
+    daemon_threads = True
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.routes, self.cookies = {}, {}
+        self.records = queue.Queue()
+
+    def page(self, html="", *, host="127.0.0.1", status=200, headers=None, gate=None):
+        """The URL of a new page. With a `gate`, it is not served until that event is set."""
+        path = f"/{len(self.routes)}"
+        self.routes[path] = status, headers or {}, PRELUDE + html if html else "", gate
+        return f"http://{host}:{self.server_port}{path}"
+
+    def heard(self):
+        """What pages logged or submitted next."""
+        return self.records.get(timeout=PATIENCE)
+
+    def handle_error(self, request, client_address):
+        if not isinstance(sys.exception(), ConnectionError):  # Chrome hangs up as it likes
+            super().handle_error(request, client_address)
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        status, headers, html, gate = self.server.routes.get(
+            self.path.partition("?")[0], (404, {}, "Not here", None)
+        )
+        self.server.cookies[self.path] = self.headers["Cookie"]
+        if gate:
+            gate.wait(PATIENCE)
+        self.answer(status, headers, html)
+
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["Content-Length"])).decode()
+        self.server.records.put(json.loads(body) if self.path == "/log" else body)
+        self.answer(200, {}, "<title>Thanks</title>Received")
+
+    def answer(self, status, headers, html):
+        self.send_response(status)
+        for name, value in {"Content-Type": "text/html", **headers}.items():
+            self.send_header(name, value)
+        self.send_header("Content-Length", str(len(html.encode())))
+        self.end_headers()
+        self.wfile.write(html.encode())
+
+    def log_message(self, *args):
+        pass
+
+
+class Tools:
+    """Calls tools through `self.result(name, arguments)`."""
+
+    def call(self, tool, /, **arguments):
+        result = self.result(tool, arguments)
+        assert not result.get("isError"), result["content"][0]["text"]
+        return result["content"][0]["text"]
+
+    def json(self, tool, /, **arguments):
+        return json.loads(self.call(tool, **arguments))
+
+    def error(self, tool, /, **arguments):
+        result = self.result(tool, arguments)
+        assert result.get("isError"), result
+        return result["content"][0]["text"]
+
+    def open(self, url, **arguments):
+        return Tab(self, self.json("navigate", url=url, **arguments)["tabId"])
+
+    def tabs(self):
+        return [tab for worker in self.json("tabs_context")["workers"] for tab in worker["tabs"]]
+
+
+class Tab(Tools):
+    def __init__(self, host, id):
+        self.host, self.id = host, id
+
+    def result(self, tool, arguments):
+        return self.host.result(tool, {"tabId": self.id, **arguments})
+
+    def start(self, tool, /, **arguments):
+        return self.host.start(tool, tabId=self.id, **arguments)
+
+    def read(self, **arguments):
+        """The page, without the lines that head it."""
+        return self.call("read_page", **arguments).split("\n\n", 2)[2]
+
+    def ref(self, query):
+        return re.search(r"\[(ref_\d+)\]", self.call("find", query=query))[1]
+
+    def click(self, query, **arguments):
+        return self.call("interact", query=query, **{"waitAfter": 30_000, **arguments})
+
+    def js(self, code):
+        return self.call("javascript_tool", code=code)
+
+
+class Host(Tools):
+    """A server on stdio. Calls may overlap: `start` gives a future."""
+
+    def __init__(self, process, stderr):
+        self.process, self._stderr = process, stderr
+        self._waiting = {}
+        threading.Thread(target=self._read, daemon=True).start()
+        self.request("initialize", HELLO).result(PATIENCE)
+        self._write({"method": "notifications/initialized"})
+
+    def _read(self):
+        for line in self.process.stdout:
+            message = json.loads(line)
+            if "id" in message:
+                self._waiting.pop(message["id"]).set_result(message.get("result", message))
+
+    def _write(self, message):
+        self.process.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+        self.process.stdin.flush()
+
+    def request(self, method, params):
+        id = next(IDS)
+        future = self._waiting[id] = Future()
+        future.id = id
+        self._write({"id": id, "method": method, "params": params})
+        return future
+
+    def cancel(self, future):
+        self._write({"method": "notifications/cancelled", "params": {"requestId": future.id}})
+
+    def start(self, tool, /, **arguments):
+        return self.request("tools/call", {"name": tool, "arguments": arguments})
+
+    def result(self, tool, arguments):
+        return self.start(tool, **arguments).result(PATIENCE)
+
+    def log(self):
+        return Path(self._stderr.name).read_text()
+
+    def url(self):
+        return until(lambda: re.search(r"listening on (\S+)\n", self.log()))[1]
+
+
+class Remote(Tools):
+    """A client over HTTP: sessionless, or with `session`, in a legacy session of its own."""
+
+    def __init__(self, url, credential, *, session=False):
+        self.url = url
+        self.headers = {"Authorization": f"Bearer {credential}", "Accept": "application/json"}
+        if session:
+            self.request("initialize", HELLO)
+
+    def request(self, method, params):
+        body = json.dumps({"jsonrpc": "2.0", "id": next(IDS), "method": method, "params": params})
+        with urlopen(Request(self.url, body.encode(), self.headers), timeout=PATIENCE) as response:
+            if session := response.headers["Mcp-Session-Id"]:
+                self.headers["Mcp-Session-Id"] = session
+            return json.load(response)["result"]
+
+    def result(self, tool, arguments):
+        return self.request("tools/call", {"name": tool, "arguments": arguments})
+
+    def end(self):
+        urlopen(Request(self.url, headers=self.headers, method="DELETE"), timeout=PATIENCE).close()
+
+
+@contextmanager
+def hosting(*flags, command=COMMAND, **env):
+    need("chromium", *BINARIES)
+    with (
+        tempfile.NamedTemporaryFile() as stderr,
+        subprocess.Popen(
+            [*command, "--headless", *map(str, flags)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+            env=environment(**env),
+        ) as process,
+    ):
+        try:
+            host = Host(process, stderr)
+            yield host
+            assert "Traceback" not in host.log(), host.log()
+        finally:
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(PATIENCE)
+            process.kill()
+
+
+@pytest.fixture
+def site():
+    with Site() as site:
+        threading.Thread(target=site.serve_forever, args=[0.01], daemon=True).start()
+        yield site
+        site.shutdown()
+
+
+@pytest.fixture(scope="module")
+def shared_host():
+    with hosting() as host:
+        yield host
+
+
+@pytest.fixture
+def host(shared_host):
+    """A module's tests share a Chrome, and each has fresh tabs and cookies."""
+    yield shared_host
+    shared_host.call("oc_stop", keepChrome=True)
+
+
+@pytest.fixture
+def show(host, site):
+    """Open some HTML in a new tab."""
+    return lambda html: host.open(site.page(html))

@@ -1,0 +1,58 @@
+"""The tables in docs/ that come from the code. `python tests/doc_tables.py` prints them."""
+
+import attrs
+
+from openchrome_ref import revisions
+from openchrome_ref import settings as config
+
+
+def table(*rows):
+    return "".join(
+        f"| {' | '.join(row)} |\n" for row in (rows[0], ["---"] * len(rows[0]), *rows[1:])
+    )
+
+
+def code(words):
+    return ", ".join(f"`{word}`" for word in words)
+
+
+def default(field):
+    value = field.default
+    if field.metadata["parse"] is config.duration:
+        return f"{value:g} s"
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return "all" if value == revisions.NAMES else "" if value in (None, ()) else f"`{value}`"
+
+
+def settings():
+    rows = [
+        (
+            code(f.metadata["flags"]),
+            code(f.metadata["variables"]),
+            f"`{f.name}`",
+            default(f),
+            f.metadata["help"],
+        )
+        for f in attrs.fields(config.Settings)
+    ]
+    return table(("Flag", "Variable", "In `Settings`", "Default", "Meaning"), *rows)
+
+
+def features(where):
+    rows = [
+        (
+            f.metadata["what"],
+            *("✓" if getattr(r, f.name) else "" for r in revisions.REVISIONS.values()),
+        )
+        for f in attrs.fields(revisions.Revision)
+        if f.metadata.get("where") == where
+    ]
+    return table(("", *revisions.NAMES), *rows)
+
+
+TABLES = {"cli.md": [settings()], "revisions.md": [features("both"), features("HTTP")]}
+
+if __name__ == "__main__":
+    for page, tables in TABLES.items():
+        print(page, *tables, sep="\n\n")
