@@ -3,12 +3,12 @@
 from typing import TYPE_CHECKING, Any
 
 from .cli.main import run
+from .declarations.schema import param
 from .handler import Call, Principal, ToolError
 from .input_requests import elicit, roots, sample
 from .jsonrpc import RpcError
 from .lifecycle import VERSION as __version__
 from .runner import serve
-from .schema import param
 from .settings import Settings, UsageError
 from .toolset import Toolset, audio, image, text
 

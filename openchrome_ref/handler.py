@@ -1,47 +1,49 @@
-"""The seam between transports and handlers: `Principal`, `Call` and `Handler`.
+"""The interfaces between transports and handlers.
 
-A handler speaks 2026-07-28 and knows no transport. A transport gives each request a `Channel`,
-and knows no method.
+A transport turns bytes into messages, and knows no method. For each message it supplies an
+`Envelope` and a `Responder`. A `Handler` answers a `Call` in 2026-07-28, and knows no transport.
 """
 
-import itertools
 import math
-from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, Protocol
+from collections.abc import Awaitable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
 
 import attrs
 import trio
 
-from . import input_requests, jsonrpc, translate
-from .jsonrpc import Id, Json, RpcError, without_none
-from .mcp_headers import Mirrors
+from . import input_requests, jsonrpc
+from .concurrency import run_in_loop_thread
+from .input_requests import InputHistory, InputRequired
+from .jsonrpc import Id, Json, without_none
 from .revisions import TASKS, Revision
-from .subscriptions import Event, Fanout, Listener, Sink
+from .writer import Backpressure
+
+if TYPE_CHECKING:
+    from .subscriptions import Listener
+    from .tasks import Task
 
 SCOPES = ("read", "write", "admin")  # Each includes those before it.
 LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 
-Running = dict[trio.CancelScope, Id | None]  # Calls that a notification can cancel. Ids may repeat.
-
 
 class ToolError(Exception):
-    """A tool's failure, which the model reads as an error result with this text."""
+    """A tool's failure. The model gets an error result with this text."""
 
 
-class InputRequired(BaseException):
-    """Ends a call that lacks answers. Like `trio.Cancelled`, it is not for tools to catch."""
+class Owner(Protocol):
+    """Whom state belongs to when it outlives a call. `Handler.release` announces its end."""
 
-    def __init__(self, questions: Json) -> None:
-        self.questions = questions
+    @property
+    def id(self) -> str: ...
 
 
 @attrs.frozen
 class Principal:
-    """Who calls. `id` names the credential; several keys may belong to one tenant."""
+    """Who calls. `id` names the credential, and a tenant may have several credentials."""
 
     id: str
-    tenant: str
-    scopes: frozenset[str]
+    tenant: str = attrs.field(eq=False)
+    scopes: frozenset[str] = attrs.field(eq=False)
 
     @property
     def operator(self) -> bool:
@@ -51,180 +53,107 @@ class Principal:
         return scope in self.scopes
 
 
-# Whoever started the server: stdio, the shared token and the unauthenticated daemon. No key's
-# tenant begins with an underscore.
+# The operator is whoever started the server. They call over stdio, with the shared token, or on
+# an unauthenticated daemon. No API key's tenant begins with an underscore.
 OPERATOR = Principal("operator", "_operator", frozenset(SCOPES))
 
 
-@attrs.define(eq=False)
-class Session:
-    """What a legacy client said in `initialize`, and what it has under way."""
+@attrs.frozen
+class Envelope:
+    """What the transport knows about a message. Header names are in lower case."""
 
-    id: str = attrs.field(repr=False)
+    transport: str  # "stdio" or "http".
     principal: Principal
-    revision: Revision
-    capabilities: Json
-    client: Json
-    listener: Listener
-    end: Callable[[], None]
-    tier: int
-    last_used: float
-    log_level: str = "info"
-    initialized: bool = False
-    ended: bool = False
-    resources: tuple[str, ...] = ()
-    running: Running = attrs.Factory(dict)
-    on_end: list[Callable[[], None]] = attrs.Factory(list)
-    used_ids: dict[int, None] = attrs.Factory(dict)  # Hashes, kept under `--strict`.
-    _awaited: dict[Id, Callable[[Json | RpcError], None]] = attrs.Factory(dict)
-    _ids: "itertools.count[int]" = attrs.Factory(lambda: itertools.count(1))
-    _deaf: str | None = None
-
-    async def request(self, method: str, params: Json, call: "Call | None" = None) -> Json:
-        """Ask the client, on the stream of a call or else on the session's. Raises its error."""
-        if self._deaf:
-            raise RpcError(jsonrpc.INTERNAL_ERROR, self._deaf)
-        id = f"server-{next(self._ids)}"
-        outcomes: list[Json | RpcError] = []
-        answered = trio.Event()
-
-        def send(message: bytes) -> None:
-            if call and call.channel.can_stream:
-                call.send(message)
-            else:
-                self.listener.offer([Event(((method, id), None), message, (b"", b""))])
-
-        def settle(outcome: Json | RpcError) -> None:
-            outcomes.append(outcome)
-            answered.set()
-
-        if not (self.listener.sink or call is None or call.channel.can_stream):
-            raise jsonrpc.invalid(f"{method} needs a stream: accept text/event-stream")
-        self._awaited[id] = settle
-        try:
-            send(jsonrpc.request(id, method, params))
-            with trio.move_on_after(input_requests.ANSWER_TIME):
-                await answered.wait()
-        finally:
-            del self._awaited[id]
-            if not outcomes:
-                send(jsonrpc.request(None, "notifications/cancelled", {"requestId": id}))
-        if not outcomes:
-            raise RpcError(jsonrpc.TIMED_OUT, f"no answer in {input_requests.ANSWER_TIME} s")
-        if isinstance(outcomes[0], RpcError):
-            raise outcomes[0]
-        return outcomes[0]
-
-    def answer(self, response: jsonrpc.Response) -> None:
-        if response.id is not None and (settle := self._awaited.get(response.id)):
-            settle(response.outcome)
-
-    def stop_asking(self, cause: str) -> None:
-        """Fail the questions that wait, and all later ones: no answer can come any more."""
-        self._deaf = cause
-        for settle in self._awaited.values():
-            settle(RpcError(jsonrpc.INTERNAL_ERROR, cause))
+    headers: Mapping[str, str]
 
 
-class Channel:
-    """The way back to the client for one incoming message. Each transport has a subclass."""
+class MessageStream(Protocol):
+    """Carries messages to one client, in order."""
 
-    transport: str
-    # Cancelling it ends this call alone. A scope costs a tenth of a request, so a transport keeps
-    # one for call after call, until it is cancelled.
-    scope: trio.CancelScope
-    principal: Principal = OPERATOR
-    headers: Mapping[str, str] | None = None
-    session_id: str | None = None
-    running: Running | None = None  # A pipe's calls, in whichever era.
-    can_stream = True  # False if the client takes only the reply, or has had it.
-    # `dispatcher` sets these, as it learns them.
-    revision: Revision | None = None
-    session: Session | None = None
+    @property
+    def backpressure(self) -> Backpressure: ...
 
-    def stream(self) -> Sink:
-        """Where messages go that come before the reply."""
-        raise NotImplementedError
+    def send(self, messages: Sequence[bytes]) -> None:
+        """Queue the messages. This never waits, so the sender must heed `backpressure`."""
 
-    def reply(self, message: bytes | None, status: int = 200) -> None:
-        """End the exchange. With no message, 202 is for a notification and 200 a cancellation."""
-        raise NotImplementedError
 
-    def retry_after(self, seconds: int) -> None:
-        """Hear that the reply is a refusal that will pass."""
+class Responder(MessageStream, Protocol):
+    """The way back to the client for one message. After `reply`, its methods do nothing."""
 
-    def opened(self, session: Session) -> None:
-        """Hear that this message began a session."""
+    @property
+    def can_stream(self) -> bool:
+        """Whether the client accepts messages before the reply, and the reply is still to come."""
+
+    @property
+    def shared_stream(self) -> MessageStream | None:
+        """The stream that all requests share and that outlives them. Only stdio has one."""
+
+    def reply(self, message: bytes | None, *, status: int = 200, retry_after: int = 0) -> None:
+        """End the exchange. There is no message for a notification or a cancelled request."""
+
+    def cancel(self) -> None:
+        """Raise `trio.Cancelled` in the task that is answering this message."""
 
     def hang_up(self) -> None:
-        """Drop the connection, if this exchange has one of its own."""
-
-
-class Task(Protocol):
-    """What a call that may go on as a task knows of it."""
-
-    detached: bool
-
-    def detach(self) -> None: ...
-
-    async def ask(self, questions: Json) -> Json: ...
+        """Drop the connection, if this message has one to itself."""
 
 
 @attrs.define(eq=False)
 class Call:
-    """One request, the same in every revision and on every transport."""
+    """One request or notification. It looks the same in every revision and on every transport."""
 
     id: Id | None
     method: str
     params: Json
-    channel: Channel
-    principal: Principal
+    envelope: Envelope
+    responder: Responder
     revision: Revision
-    capabilities: Json
-    client: Json
-    session: Session | None
-    log_level: str | None
-    trace: Callable[[bytes], None] | None = None
-    task: Task | None = None
-    answers: Json | None = None
+    capabilities: Json  # The client's.
+    client: Json  # The client's name and version.
+    log_level: str | None  # The least severe level that the client wants, if it wants any.
+    owner: Owner  # The principal, unless a wrapper around the core knows a narrower owner.
+    _task: "Task | None" = None
+    _inputs: InputHistory | None = None
     _progress: float = -math.inf
 
     @property
+    def principal(self) -> Principal:
+        return self.envelope.principal
+
+    @property
     def transport(self) -> str:
-        return self.channel.transport
+        return self.envelope.transport
 
     @property
     def meta(self) -> Json:
         return self.params.get("_meta") or {}
 
-    def send(self, message: bytes) -> None:
-        if self.trace:
-            self.trace(message)
-        self.channel.stream().send([message])
+    def forget_request(self) -> None:
+        """Free what the client sent. A call that streams for days has no more use for it."""
+        self.params.clear()
+        self.capabilities = self.client = self.params
 
-    def _heard(self) -> bool:
-        return self.channel.can_stream and not (self.task and self.task.detached)
+    # Notifications
 
     async def notify(self, method: str, params: Json) -> None:
-        """Send a notification that belongs to this call. A slow client holds up only this call."""
-        if self._heard():
-            await self.channel.stream().writer.drain()
-            if self._heard():
-                self.send(jsonrpc.request(None, method, params))
+        """Send a notification about this call. A client that reads slowly delays only this call."""
+        if self.responder.can_stream and not self._detached():
+            await self.responder.backpressure.drain()
+            self.responder.send([jsonrpc.notification(method, params)])
 
     async def progress(
         self, done: float, total: float | None = None, message: str | None = None
     ) -> None:
         """Report progress, if the client asked for it and it has risen."""
-        if self.rises(done):
+        if self.advance_progress(done):
             token = self.meta["progressToken"]
             params = without_none(progressToken=token, progress=done, total=total, message=message)
-            await self.notify("notifications/progress", translate.progress(params, self.revision))
+            await self.notify("notifications/progress", params)
 
-    def rises(self, done: object) -> bool:
-        """Whether progress to this point is to be reported. If so, it counts as reported."""
-        asked = type(self.meta.get("progressToken")) in (str, int)
-        if asked and isinstance(done, int | float) and done > self._progress:
+    def advance_progress(self, done: object) -> bool:
+        """Record this much progress. Return whether the client should be told."""
+        wanted = type(self.meta.get("progressToken")) in (str, int)
+        if wanted and isinstance(done, int | float) and done > self._progress:
             self._progress = done
             return True
         return False
@@ -235,33 +164,41 @@ class Call:
             params = without_none(level=level, logger=logger) | {"data": data}
             await self.notify("notifications/message", params)
 
-    def can_ask(self, question: Json) -> bool:
-        return input_requests.lacking(question, self.capabilities) is None
+    def hang_up(self) -> None:
+        """Drop this call's HTTP stream. Only a client that can resume it still gets the result."""
+        if not self._detached():
+            run_in_loop_thread(self.responder.hang_up)
 
-    async def ask(self, /, **named: Json) -> Json:
-        """The client's answers to questions from `elicit`, `sample` and `roots`, by name.
+    # Input requests
 
-        With an answer missing, the call ends here and runs again from the top when the answers
-        come, so ask before you act. In a task, it waits in place. A name is asked only once.
+    def can_ask(self, request: Json) -> bool:
+        return not input_requests.missing_capabilities([request], self.capabilities)
+
+    async def ask(self, /, **requests: Json) -> Json:
+        """Return the client's answers to requests from `elicit`, `sample` and `roots`, by name.
+
+        If an answer is missing, the call ends here. It runs again from the top when the client
+        retries with the answers, so ask before you act. A task waits here and does not run again.
         """
-        answers = self.answers = self.answers or {}
-        offered = jsonrpc.expect(self.params, "inputResponses", dict, {})
-        for name in named.keys() & offered.keys() - answers.keys():
-            answers[name] = input_requests.checked(name, named[name], offered[name])
-        if missing := {name: question for name, question in named.items() if name not in answers}:
-            self.require_for(missing)
-            if not (self.task and self.task.detached):
-                raise InputRequired(missing)
-            answers |= await self.task.ask(missing)
-        return {name: answers[name] for name in named}
+        inputs = self._inputs = self._inputs or InputHistory(None, self.params)
+        keys = {name: inputs.add(name, request) for name, request in requests.items()}
+        missing = {key: requests[name] for name, key in keys.items() if not inputs.answer(key)}
+        if missing:
+            input_requests.require_capabilities(missing.values(), self.capabilities)
+            if not (self._task and self._task.detached):
+                raise InputRequired(missing, inputs.state)
+            inputs.record(await self._task.ask(missing))
+        return {name: inputs.answer(key) for name, key in keys.items()}
 
-    def require_for(self, named: Json) -> None:
-        """Raise unless the client declared what these questions need."""
-        lacks: Json = {}
-        for question in named.values():
-            lacks |= input_requests.lacking(question, self.capabilities) or {}
-        if lacks:
-            raise self._lacks(lacks)
+    def restore_inputs(self, state: Json) -> None:
+        """Continue from the verified `requestState` of the previous round."""
+        self._inputs = InputHistory(state, self.params)
+
+    @property
+    def used_input(self) -> bool:
+        return self._inputs is not None
+
+    # Tasks
 
     def takes_tasks(self) -> bool:
         extensions = self.capabilities.get("extensions")
@@ -269,55 +206,81 @@ class Call:
 
     def require_tasks(self) -> None:
         if not self.takes_tasks():
-            raise self._lacks({"extensions": {TASKS: {}}})
+            raise input_requests.undeclared({"extensions": {TASKS: {}}})
 
-    def _lacks(self, capabilities: Json) -> RpcError:
-        message = f"The client did not declare a capability: {jsonrpc.dumps(capabilities).decode()}"
-        error = RpcError(
-            jsonrpc.MISSING_CAPABILITY, message, {"requiredCapabilities": capabilities}
-        )
-        return translate.error(error, self.method, self.revision)
+    def run_as(self, task: "Task") -> None:
+        """Name the task that this call becomes if it detaches."""
+        self._task = task
 
     def detach(self, *, required: bool = False) -> None:
-        """Answer with a task now, and let the rest of the tool be that task.
+        """Answer with a task now. The rest of the tool runs as that task.
 
-        For a client without the tasks extension the call just goes on, or if `required`, fails.
+        If the client lacks the tasks extension, the call continues, or fails if `required`.
         """
         if required:
             self.require_tasks()
-        if self.task:
-            self.task.detach()
+        if self._task:
+            run_in_loop_thread(self._task.detach)
 
-    def hang_up(self) -> None:
-        """Drop this call's HTTP stream. A legacy session may resume it; other clients lose it."""
-        self.channel.hang_up()
+    def _detached(self) -> bool:
+        return self._task is not None and self._task.detached
+
+
+def checked_log_level(value: object) -> str:
+    if value not in LOG_LEVELS:
+        raise jsonrpc.invalid_params(f"a log level is one of {', '.join(LOG_LEVELS)}")
+    return str(value)
+
+
+class Trace(Protocol):
+    """Records messages, for `--trace`. The `watch` methods return wrappers that record."""
+
+    def watch(
+        self, value: Any, envelope: Envelope, responder: Responder, revision: Revision
+    ) -> Responder: ...
+
+    def watch_stream(
+        self, stream: MessageStream, transport: str, revision: Revision
+    ) -> MessageStream: ...
+
+    def record(
+        self,
+        direction: str,
+        transport: str,
+        revision: Revision,
+        method: str | None,
+        data: bytes,
+        face: str = "host",
+    ) -> None: ...
 
 
 class Handler(Protocol):
-    """What answers calls: `server.Server` or `bridge.Bridge`."""
+    """Answers calls. There are two: `server.Server` and the bridge."""
 
-    info: Json  # Its name and version.
-    fanout: Fanout
+    @property
+    def info(self) -> Json:
+        """The server's name and version."""
 
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
-        """Hold the handler's own tasks, from before the first call until after the last."""
+        """Run the handler's background work, from before the first call until after the last."""
 
     def handle(self, call: Call) -> Awaitable[Json]:
-        """A result in any revision's shape, `input_required` included. Raises RpcError.
-
-        `initialize` arrives as a `server/discover` that has a session.
-        """
+        """Return the request's result, which may be `input_required`, or raise RpcError."""
 
     async def notify(self, call: Call) -> None:
-        """Take a notification, other than those of the handshake and of cancellation."""
+        """Take a notification. Cancellations never get this far."""
 
-    async def subscribe(self, call: Call, listener: Listener, wanted: Json) -> Json:
-        """Subscribe the listener to the part of the filter that it can have, and return that."""
+    async def subscribe(self, call: Call, listener: "Listener", wanted: Json) -> Json:
+        """Subscribe the listener to as much of the filter as it may have, and return that part."""
 
-    async def mirrors(self, call: Call) -> Mirrors:
-        """The parameters of the tool being called that are mirrored in headers."""
+    async def mirrored_arguments(self, call: Call) -> Json:
+        """Return the values that the called tool will get, by the header that mirrors each."""
 
-    def session_ended(self, session: Session) -> None: ...
+    def release(self, owner: Owner) -> None:
+        """Free what is kept for an owner that has ended, such as a revoked key."""
+
+    def release_tenant(self, tenant: str) -> None:
+        """Free what is kept for a tenant whose last key has ended."""
 
     def busy(self) -> bool:
-        """Whether something beside calls should keep an idle server from exiting."""
+        """Whether something other than a call should keep an idle server from exiting."""

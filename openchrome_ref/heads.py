@@ -13,37 +13,44 @@ from collections.abc import Mapping
 import attrs
 import h11
 
+from .jsonrpc import dumps, without_none
+
+Headers = tuple[tuple[str, str], ...]  # Of a response.
+
 MAX_HEAD = 32 * 1024
-_REMEMBERED = 16  # Heads for each connection,
-_REMEMBERED_SIZE = 2048  # of at most this size.
+_CACHED_HEADS = 16  # For each connection.
+_LARGEST_CACHED = 2048
 BLANK_LINE = re.compile(rb"\n\r?\n")  # Where h11 ends a head: a bare LF counts.
 
 
 @attrs.define(eq=False)
 class HttpError(Exception):
-    """A refusal: its status, its name, what to do about it, and rendered headers."""
+    """A refusal in HTTP's terms: its status, its name, and what the client can do about it."""
 
     status: int
     error: str
     message: str | None = None
-    headers: bytes = b""
+    headers: Headers = ()
+
+    def body(self) -> bytes:
+        return dumps(without_none(error=self.error, message=self.message))
 
 
 @attrs.define
-class Head:
-    """Header names are in lower case, and repeated headers are joined with commas."""
+class RequestHead:
+    """A request line and headers. Names are in lower case, and repeats are joined with commas."""
 
     method: str
     path: str  # Without a query or a trailing slash.
     headers: Mapping[str, str]
     length: int | None  # None for a chunked body.
-    modern: bool  # HTTP/1.1, not 1.0.
+    is_http11: bool
     keep_alive: bool
     raw: bytes
 
 
 def fields(head: h11.Request | h11.Response | h11.InformationalResponse) -> dict[str, str]:
-    """Its headers, with names in lower case, and repeated ones joined with commas."""
+    """Return the headers, with names in lower case and repeats joined with commas."""
     headers: dict[str, str] = {}
     for raw_name, raw_value in head.headers.raw_items():
         name, value = raw_name.decode().lower(), raw_value.decode("latin-1")
@@ -51,7 +58,7 @@ def fields(head: h11.Request | h11.Response | h11.InformationalResponse) -> dict
     return headers
 
 
-def parse(raw: bytes) -> Head:
+def parse(raw: bytes) -> RequestHead:
     parser = h11.Connection(h11.SERVER, MAX_HEAD)
     parser.receive_data(raw)
     try:
@@ -69,14 +76,14 @@ def parse(raw: bytes) -> Head:
     path = request.target.decode()
     if not path.startswith("/"):  # RFC 9112, 3.2.2: the absolute form.
         path = urllib.parse.urlsplit(path.replace("[", "").replace("]", "")).path
-    modern = request.http_version != b"1.0"
-    return Head(
+    is_http11 = request.http_version != b"1.0"
+    return RequestHead(
         request.method.decode(),
         path.partition("?")[0].rstrip("/"),
         headers,
         None if chunked else int(headers.get("content-length", 0)),
-        modern,
-        modern and "close" not in headers.get("connection", "").lower(),
+        is_http11,
+        is_http11 and "close" not in headers.get("connection", "").lower(),
         raw,
     )
 
@@ -85,17 +92,17 @@ def malformed(error: h11.RemoteProtocolError) -> HttpError:
     return HttpError(error.error_status_hint, "Bad request", str(error)[:200])
 
 
-class Reader:
-    """One connection's heads. A client repeats a few, so their parses are remembered.
+class HeadReader:
+    """Parses one connection's heads. A client repeats a few heads, so the results are cached.
 
-    That is a parse and never a verdict: a remembered head is still authorized anew.
+    Only parsing is cached. Every request is authenticated again.
     """
 
     def __init__(self) -> None:
-        self._seen: dict[bytes, Head] = {}
+        self._seen: dict[bytes, RequestHead] = {}
 
-    def read(self, data: bytes) -> Head | None:
-        """The head that `data` begins with, or None if it is not all there."""
+    def read(self, data: bytes) -> RequestHead | None:
+        """Return the head that `data` begins with, or None if it is incomplete."""
         if not (end := BLANK_LINE.search(data, 0, MAX_HEAD)):
             if len(data) >= MAX_HEAD:
                 raise HttpError(431, "Head too large", f"the limit is {MAX_HEAD} bytes")
@@ -105,16 +112,17 @@ class Reader:
         raw = data[: end.end()]
         if not (head := self._seen.get(raw)):
             head = parse(raw)
-            if len(self._seen) >= _REMEMBERED:
+            if len(self._seen) >= _CACHED_HEADS:
                 self._seen.clear()
-            if len(raw) <= _REMEMBERED_SIZE:
+            if len(raw) <= _LARGEST_CACHED:
                 self._seen[raw] = head
         return head
 
 
-def render(headers: Mapping[str, str]) -> bytes:
-    """Header lines for a reply. h11 refuses a name or value that would break out of its line."""
-    checked = h11.Response(status_code=200, headers=list(headers.items())).headers
+@functools.lru_cache(64)
+def render(headers: Headers) -> bytes:
+    """Return header lines. h11 refuses a name or a value that would break out of its line."""
+    checked = h11.Response(status_code=200, headers=list(headers)).headers
     return b"".join(b"%b: %b\r\n" % pair for pair in checked.raw_items())
 
 

@@ -1,43 +1,43 @@
-"""Serving HTTP/1.1: keep-alive, pipelining, deadlines and streamed replies. Knows nothing of MCP.
+"""An HTTP/1.1 server: keep-alive, pipelining, deadlines and streamed responses. Knows no MCP.
 
-A trip round trio's loop costs as much as a request should. So a connection's own task runs the
-application, a reply is written without waiting, and one sweeper does whatever comes due: deadlines,
-a stream's heartbeat, and watching a long request for a disconnect.
+`HttpServer` accepts connections. Each `HttpConnection` has one task, which reads a request with a
+`RequestReader` and then runs the application itself. The application gets an `Exchange`.
 """
 
 import contextlib
 import errno
+import functools
 import math
-import selectors
 import socket
 import time
-from collections.abc import Awaitable, Callable
-from typing import Protocol
+from collections.abc import Callable, Coroutine
+from typing import Any, Literal
 
 import h11
 import trio
 
 from . import heads
-from .heads import Head, HttpError
-from .jsonrpc import dumps, without_none
+from .concurrency import run_eagerly
+from .heads import Headers, HttpError, RequestHead
 from .logs import log
+from .watchdog import NEXT_SWEEP, SWEEP_INTERVAL, Watchdog
 from .writer import Writer
 
-HEAD_TIME = 15  # Seconds for a whole head, not for each read.
+# All in seconds.
+HEAD_TIME = 15  # For a whole head, however it trickles in.
 BODY_TIME = 15
-IDLE_TIME = 120  # Longer than clients and proxies keep a connection, so that they close first.
-WRITE_TIME = 30  # For a client that takes nothing of what waits for it.
+IDLE_TIME = 120  # Clients and proxies keep a connection for less, so they close it first.
+WRITE_TIME = 30  # For a client that reads nothing of what waits for it.
 LINGER_TIME = 2
 SLOW_TIME = 1
-SWEEP = 0.2
-JSON = heads.render({"Content-Type": "application/json"})
-_READ = 64 * 1024
-_PIPELINED = 8  # Requests served in a row before the other connections get a turn.
-_EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
+
+_READ_SIZE = 64 * 1024
+_PIPELINED_IN_A_TURN = 8  # After serving this many, a connection lets the others run.
+_OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 
 
 def listen(host: str, port: int) -> list[socket.socket]:
-    """Sockets on one port. Loopback is bound in both families, as `localhost` may mean either."""
+    """Bind sockets to one port. Loopback gets both families, as `localhost` may mean either."""
     if host in ("127.0.0.1", "localhost"):
         addresses = [(socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")]
     else:
@@ -61,187 +61,84 @@ def listen(host: str, port: int) -> list[socket.socket]:
     return sockets
 
 
-class Attendant(Protocol):
-    """What hears of a request that is taking its time."""
+class HttpServer:
+    """Accepts connections, and has `app` answer each request."""
 
-    def slow(self) -> None:
-        """It has run for `SLOW_TIME` with no reply begun."""
-
-    def outlives_client(self) -> bool:
-        """Whether it should go on, now that the client is gone."""
-
-
-class Server:
-    def __init__(self, app: Callable[["Connection"], Awaitable[None]]) -> None:
-        """`app` answers the request in a connection's `head`, or raises HttpError."""
+    def __init__(self, app: Callable[["Exchange"], Coroutine[Any, Any, None]]) -> None:
         self.app = app
-        self.connections: set[Connection] = set()
+        self.connections: set[HttpConnection] = set()
         self.draining = False
-        self.date = b""
-        self._listeners: list[socket.socket] = []
 
     async def run(
         self, listeners: list[socket.socket], *, task_status: trio.TaskStatus[None]
     ) -> None:
         self._listeners = listeners
-        self.watched = selectors.DefaultSelector()
+        self.watchdog = Watchdog(self.connections)
         try:
-            async with trio.open_nursery() as self.nursery:
-                self.nursery.start_soon(self._watch)
+            async with trio.open_nursery() as self._nursery:
+                self._nursery.start_soon(self.watchdog.run)
                 for listener in listeners:
-                    self.nursery.start_soon(self._listen, listener)
+                    self._nursery.start_soon(self._listen, listener)
                 task_status.started()
-                while True:
-                    self._sweep()
-                    await trio.sleep(SWEEP)
         finally:
-            self.watched.close()
+            self.watchdog.close()
             for listener in listeners:
                 listener.close()
 
-    async def _watch(self) -> None:
-        """Read for the connections whose own tasks are busy. A task for each would cost 4 KiB."""
-        while True:
-            await trio.lowlevel.wait_readable(self.watched.fileno())
-            for key, _ in self.watched.select(0):
-                key.data.readable()
-
-    def _sweep(self) -> None:
-        day, month, date, clock, year = time.asctime(time.gmtime()).split()  # Never localized.
-        self.date = f"Date: {day}, {date:0>2} {month} {year} {clock} GMT\r\n".encode()
-        now = trio.current_time()
-        for connection in [each for each in self.connections if each.due <= now]:
-            connection.overdue(now)
-
     async def _listen(self, listener: socket.socket) -> None:
-        complained = -math.inf
+        last_warning = -math.inf
         with contextlib.suppress(trio.ClosedResourceError):
             while not self.draining:
                 await trio.lowlevel.wait_readable(listener)
                 if self._accept(listener, 256):
                     continue
-                if trio.current_time() > complained + 60:
-                    complained = trio.current_time()
+                if trio.current_time() > last_warning + 60:
+                    last_warning = trio.current_time()
                     log.warning("out of file descriptors: closing idle connections")
-                idle = sorted((c for c in self.connections if c.idle), key=lambda c: c.due)
+                idle = [each for each in self.connections if each.phase == "idle"]
+                idle.sort(key=lambda connection: connection.deadline)
                 for connection in idle[: len(idle) // 4 + 1]:
                     connection.abort()
                 await trio.sleep(0.05)
 
     def _accept(self, listener: socket.socket, most: int) -> bool:
-        """Take waiting connections. False if the process has no room for another."""
+        """Accept waiting connections. Return False if the process has no room for another."""
         for _ in range(most):
             try:
-                connection = Connection(self, listener.accept()[0])
+                connection = HttpConnection(self, listener.accept()[0], self._nursery)
             except OSError as error:
-                return error.errno not in _EXHAUSTED
+                return error.errno not in _OUT_OF_RESOURCES
             self.connections.add(connection)
-            self.nursery.start_soon(connection.run)
+            self._nursery.start_soon(self._serve, connection)
         return True
 
+    async def _serve(self, connection: "HttpConnection") -> None:
+        try:
+            await connection.run()
+        finally:
+            self.connections.remove(connection)
+
     def drain(self) -> None:
-        """Stop accepting. Each connection ends after its next reply, or soon if it is idle."""
+        """Stop accepting. Each connection ends after its next response, or soon if it is idle."""
         self.draining = True
         for listener in self._listeners:
             trio.lowlevel.notify_closing(listener)
-            self._accept(listener, 4096)  # Closing would reset those that the kernel accepted.
+            self._accept(listener, 4096)  # Closing would reset those that the kernel has accepted.
             listener.close()
         for connection in self.connections:
-            if connection.idle:
-                connection.due = min(connection.due, trio.current_time() + SWEEP)
+            connection.close_if_idle()
 
 
-class Connection:
-    """One client. The application reads `head` and `body`, then calls `reply` or `start`."""
+class RequestReader:
+    """Cuts heads and bodies from the bytes of one socket. Raises EOFError when they end."""
 
-    head: Head
+    def __init__(self, sock: socket.socket) -> None:
+        self.buffer = b""
+        self._sock = sock
+        self._heads = heads.HeadReader()
 
-    def __init__(self, server: Server, sock: socket.socket) -> None:
-        sock.setblocking(False)
-        self.writer = Writer(sock.fileno(), server.nursery, self._lost, WRITE_TIME)
-        self.extra = b""  # Rendered headers for whichever reply this request gets.
-        self.owner: str | None = None  # The application's own mark.
-        self.scope = trio.CancelScope()  # Cancelling it ends the request, not the connection.
-        self.idle = True
-        self.due = trio.current_time() + HEAD_TIME
-        self._server, self._sock = server, sock
-        self._buffer = b""
-        self._served = 0
-        self._reading: str | None = None
-        self._keep_alive = self._unread = self._bodiless = self._streaming = False
-        self._attendant: Attendant | None = None
-        self._watched = False
-
-    async def run(self) -> None:
-        try:
-            await self._serve()
-            if (self._unread or self._buffer) and not self.writer.closed:
-                await self._linger()
-        except (EOFError, trio.ClosedResourceError):
-            pass
-        except Exception:
-            log.exception("a connection failed")
-        finally:
-            self._unattend()
-            self.writer.flush()
-            self.writer.close()
-            self._server.connections.remove(self)
-            self._sock.close()
-
-    async def _serve(self) -> None:
-        app, reader = self._server.app, heads.Reader()
-        while not self.writer.closed:
-            with self.scope:
-                while not self.scope.cancel_called:
-                    if not await self._next_request(reader):
-                        return
-                    try:
-                        await app(self)
-                    except HttpError as error:
-                        self.refuse(error)
-            self.scope = trio.CancelScope()
-
-    async def _next_request(self, reader: heads.Reader) -> bool:
-        """See the last reply out, and read the next head. False if the connection should end."""
-        if not self.idle:
-            self._unattend()
-            if self._streaming:
-                self.finish()
-            if len(self._server.connections) > 1:
-                # Writing replies together, apart from the work, serves 15% more requests.
-                await trio.lowlevel.cancel_shielded_checkpoint()
-            self.writer.flush()
-            self._served += 1
-            if self.writer.queued or (self._buffer and not self._served % _PIPELINED):
-                await self.writer.drain()
-            if not self._keep_alive or self._server.draining or self.writer.closed:
-                return False
-            self.idle, self.due = True, trio.current_time() + IDLE_TIME
-        self.extra = b""
-        data = self._buffer or await self._receive(_READ)
-        try:
-            # RFC 9112, 2.2: blank lines may come before a request.
-            while not (head := reader.read(data := data.lstrip(b"\r\n"))):
-                if data and not self._reading:
-                    self._expect("head", HEAD_TIME)
-                data += await self._receive(_READ)
-        except HttpError as error:
-            self._give_up(error)
-            return False
-        self.head, self._buffer = head, data[len(head.raw) :]
-        self._keep_alive, self._unread = head.keep_alive, head.length != 0
-        self._bodiless = head.method == "HEAD"
-        self.idle, self._reading, self.due = False, None, math.inf
-        return True
-
-    def _give_up(self, error: HttpError) -> None:
-        """Refuse a request that could not be read to its end."""
-        self._keep_alive, self._bodiless, self._unread = False, False, True
-        self.refuse(error)
-        self.writer.flush()
-
-    async def _receive(self, size: int) -> bytes:
-        # Under load, the next request has come by the time the others have had their turn.
+    async def receive(self, size: int = _READ_SIZE) -> bytes:
+        # Under load, more has arrived by the time that the other tasks have run.
         await trio.lowlevel.checkpoint()
         while (data := self._try_receive(size)) is None:
             await trio.lowlevel.wait_readable(self._sock)
@@ -257,159 +154,299 @@ class Connection:
             pass
         raise EOFError
 
-    async def _linger(self) -> None:
-        """Closing with input unread would reset the connection, and could destroy the reply."""
-        self._reading, self.due = None, math.inf
-        self._shut_down()
-        with trio.move_on_after(LINGER_TIME):
-            while True:
-                await self._receive(_READ)
+    def read_ahead(self) -> None:
+        self.buffer += self._try_receive(_READ_SIZE) or b""
 
-    def _shut_down(self) -> None:
-        with contextlib.suppress(OSError):
-            self._sock.shutdown(socket.SHUT_WR)
+    async def head(self, on_incomplete: Callable[[], None]) -> RequestHead:
+        data = self.buffer or await self.receive()
+        # RFC 9112, 2.2: blank lines may come before a request.
+        while not (head := self._heads.read(data := data.lstrip(b"\r\n"))):
+            if data:
+                on_incomplete()
+            data += await self.receive()
+        self.buffer = data[len(head.raw) :]
+        return head
 
-    def _expect(self, part: str, seconds: float) -> None:
-        self.idle, self._reading, self.due = False, part, trio.current_time() + seconds
-
-    # The request's body
-
-    def buffered_body(self) -> bytes | None:
-        """The body, if it has all come. It is then no larger than a read."""
-        length = self.head.length
-        if length is None or len(self._buffer) < length:
+    def take(self, length: int | None) -> bytes | None:
+        """Return a body of this length, if all of it has already arrived."""
+        if length is None or len(self.buffer) < length:
             return None
-        body, self._buffer, self._unread = self._buffer[:length], self._buffer[length:], False
+        body, self.buffer = self.buffer[:length], self.buffer[length:]
         return body
 
-    async def receive_body(self, limit: int) -> bytes | None:
-        """The body, or None as soon as it is known to be larger than the limit."""
-        length = self.head.length
-        if length is not None and length > limit:
-            return None
-        if self.head.modern and self.head.headers.get("expect", "").lower() == "100-continue":
-            self.writer.write(heads.status_line(100) + b"\r\n")
-        self._expect("body", BODY_TIME)
-        body = await (self._chunked(limit) if length is None else self._sized(length))
-        self._reading, self.due, self._unread = None, math.inf, body is None
-        return body
-
-    async def _sized(self, length: int) -> bytes:
-        parts, missing, self._buffer = [self._buffer], length - len(self._buffer), b""
+    async def sized_body(self, length: int) -> bytes:
+        parts, missing = [self.buffer], length - len(self.buffer)
+        self.buffer = b""
         while missing:
-            parts.append(await self._receive(min(missing, 16 * _READ)))
+            parts.append(await self.receive(min(missing, 16 * _READ_SIZE)))
             missing -= len(parts[-1])
         return b"".join(parts)
 
-    async def _chunked(self, limit: int) -> bytes | None:
+    async def chunked_body(self, head: RequestHead, limit: int) -> bytes | None:
         parser, body = h11.Connection(h11.SERVER, heads.MAX_HEAD), bytearray()
-        parser.receive_data(self.head.raw + self._buffer)
+        parser.receive_data(head.raw + self.buffer)
         try:
             while not isinstance(event := parser.next_event(), h11.EndOfMessage):
                 if event is h11.NEED_DATA:
-                    parser.receive_data(await self._receive(_READ))
+                    parser.receive_data(await self.receive())
                 elif isinstance(event, h11.Data):
                     body += event.data
                     if len(body) > limit:
                         return None
         except h11.RemoteProtocolError as error:
             raise heads.malformed(error) from None
-        self._buffer = parser.trailing_data[0]
+        self.buffer = parser.trailing_data[0]
         return bytes(body)
 
-    # The reply
 
-    def _head(self, status: int, headers: bytes) -> bytes:
-        if self._unread and self._keep_alive and self.buffered_body() is None:
-            self._keep_alive = False
-        close = b"" if self._keep_alive and not self._server.draining else b"Connection: close\r\n"
-        return b"".join((heads.status_line(status), self._server.date, headers, self.extra, close))
+class HttpConnection:
+    """One client's socket: its requests in turn, and the deadline of each phase."""
 
-    def reply(self, status: int, headers: bytes = b"", body: bytes = b"") -> None:
-        length = b"" if status == 204 else b"Content-Length: %d\r\n" % len(body)
-        head = self._head(status, headers)
-        self.writer.hold(b"".join((head, length, b"\r\n", b"" if self._bodiless else body)))
+    def __init__(self, server: HttpServer, sock: socket.socket, nursery: trio.Nursery) -> None:
+        sock.setblocking(False)
+        self.server = server
+        self.reader = RequestReader(sock)
+        self.writer = Writer(sock.fileno(), nursery, self._on_client_lost, WRITE_TIME)
+        self.phase: Literal["idle", "head", "body", "answering", "sending"] = "idle"
+        self.deadline = trio.current_time() + HEAD_TIME
+        self._sock = sock
+        self._scope = trio.CancelScope()
+        self._exchange: Exchange | None = None
+        self._is_watched = False
+        self._served = 0
 
-    def refuse(self, error: HttpError) -> None:
-        body = dumps(without_none(error=error.error, message=error.message))
-        self.reply(error.status, JSON + error.headers, body)
+    async def run(self) -> None:
+        try:
+            # One cancel scope serves request after request, until a request is cancelled.
+            while not self.writer.closed:
+                with self._scope:
+                    await self._serve_requests()
+                    break
+                self._scope = trio.CancelScope()
+        except (EOFError, trio.ClosedResourceError):
+            pass
+        except Exception:
+            log.exception("a connection failed")
+        finally:
+            self._unwatch()
+            self.writer.close()
+            self._sock.close()
 
-    def start(self, headers: bytes, heartbeat: bytes, every: float) -> None:
-        """Begin a streamed reply, which gets `heartbeat` every so many seconds."""
-        framing = b"Transfer-Encoding: chunked\r\n\r\n" if self.head.modern else b"\r\n"
-        self.writer.write(self._head(200, headers) + framing)
-        self._streaming, self._heartbeat, self._every = True, heartbeat, every
-        self._beat_at = trio.current_time() + every
-        self.due = min(self.due, self._beat_at)
+    async def _serve_requests(self) -> None:
+        while not self._exchange or await self._end_exchange(self._exchange):
+            try:
+                head = await self.reader.head(self._on_incomplete_head)
+            except HttpError as error:
+                self._refuse(error)
+                return await self._linger()
+            self._exchange = Exchange(self, head)
+            self.phase, self.deadline = "answering", NEXT_SWEEP
+            await run_eagerly(self.server.app(self._exchange))
 
-    def chunk(self, data: bytes) -> None:
-        self.writer.write(b"%x\r\n%b\r\n" % (len(data), data) if self.head.modern else data)
+    async def _end_exchange(self, exchange: "Exchange") -> bool:
+        """Wait until the response has left. Return whether another request may follow."""
+        exchange.end_stream()
+        self.phase, self.deadline = "sending", math.inf
+        self._unwatch()
+        self._served += 1
+        had_its_turn = self.reader.buffer and self._served % _PIPELINED_IN_A_TURN == 0
+        if self.writer.queued or had_its_turn or self._scope.cancel_called:
+            await self.writer.drain()
+        self._exchange = None
+        if exchange.keep_alive and not self.server.draining and not self.writer.closed:
+            self.phase, self.deadline = "idle", trio.current_time() + IDLE_TIME
+            return True
+        if exchange.has_unread_body or self.reader.buffer:
+            await self._linger()
+        return False
 
-    def finish(self) -> None:
-        self._streaming = False
-        self.chunk(b"")
+    def _refuse(self, error: HttpError) -> None:
+        """Answer a request that could not be read. The connection cannot be used again."""
+        body = error.body()
+        headers = b"Content-Type: application/json\r\nContent-Length: %d\r\n" % len(body)
+        self.writer.write(_response_head(error.status, headers, keep_alive=False) + body)
 
-    def hang_up(self) -> None:
-        """End the streamed reply and the connection, while the application goes on."""
-        self.finish()
-        self._keep_alive = False
-        if self.writer.queued:
-            self.writer.when_drained(self._shut_down)
+    async def _linger(self) -> None:
+        """Discard input for a while. Closing with input unread could destroy the response."""
+        self.phase, self.deadline = "sending", math.inf
+        self.close_for_writing()
+        with trio.move_on_after(LINGER_TIME):
+            while not self.writer.closed:
+                await self.reader.receive()
+
+    async def read_body(self, head: RequestHead, limit: int) -> bytes | None:
+        """Read a body that has not fully arrived, within its deadline."""
+        self._unwatch()
+        self.phase, self.deadline = "body", trio.current_time() + BODY_TIME
+        if head.is_http11 and head.headers.get("expect", "").lower() == "100-continue":
+            self.writer.write(heads.status_line(100) + b"\r\n")
+        if head.length is None:
+            body = await self.reader.chunked_body(head, limit)
         else:
-            self._shut_down()
+            body = await self.reader.sized_body(head.length)
+        self.phase, self.deadline = "answering", NEXT_SWEEP
+        return body
+
+    def close_for_writing(self) -> None:
+        if self.writer.queued:
+            self.writer.when_drained(self.close_for_writing)
+        elif not self.writer.closed:
+            with contextlib.suppress(OSError):
+                self._sock.shutdown(socket.SHUT_WR)
+
+    def close_if_idle(self) -> None:
+        if self.phase == "idle":  # A request that is already on its way still gets a response.
+            self.deadline = min(self.deadline, trio.current_time() + SWEEP_INTERVAL)
+
+    def cancel_request(self, exchange: "Exchange") -> None:
+        if exchange is self._exchange:
+            self._scope.cancel()
 
     def abort(self) -> None:
         self.writer.close()
-        self.scope.cancel()
+        self._scope.cancel()
 
-    # What comes due
+    def _on_incomplete_head(self) -> None:
+        if self.phase == "idle":
+            self.phase, self.deadline = "head", trio.current_time() + HEAD_TIME
 
-    def attend(self, attendant: Attendant) -> None:
-        """If this request is still running at the next sweep, watch for its client's going."""
-        self._attendant, self._began, self.due = attendant, trio.current_time(), 0
-
-    def _unattend(self) -> None:
-        self._attendant, self.due = None, math.inf
-        self._unwatch()
-
-    def overdue(self, now: float) -> None:
-        self.due = math.inf
-        if not self._attendant:
-            if self._reading:
-                self._give_up(
-                    HttpError(408, "Request timeout", f"the {self._reading} took too long")
-                )
+    def _on_client_lost(self) -> None:
+        outlives = self.phase == "answering" and self._exchange and self._exchange.outlives_client
+        if not outlives:
             self.abort()
-            return
-        if not self._watched and len(self._buffer) < _READ:
-            self._watched = True
-            self._server.watched.register(self._sock, selectors.EVENT_READ, self)
-        if self._streaming:
-            if now >= self._beat_at:
-                self._beat_at = now + self._every
-                if not self.writer.queued:
-                    self.chunk(self._heartbeat)
-            self.due = self._beat_at
-        elif now < self._began + SLOW_TIME:
-            self.due = self._began + SLOW_TIME
-        else:
-            self._attendant.slow()
 
-    def readable(self) -> None:
-        """While a request runs: the client is gone, or has sent the next one early."""
+    # What the watchdog calls
+
+    def check_at(self, time: float) -> None:
+        self.deadline = min(self.deadline, time)
+
+    def on_deadline(self, now: float) -> None:
+        self.deadline = math.inf
+        if self._exchange and self.phase == "answering":
+            # Most requests end before their first sweep, and so never pay for being watched.
+            if not self._is_watched and len(self.reader.buffer) < _READ_SIZE:
+                self._is_watched = True
+                self.server.watchdog.watch_socket(self._sock, self)
+            self._exchange.on_deadline(now)
+            return
+        if self.phase in ("head", "body"):
+            self._refuse(HttpError(408, "Request timeout", f"the {self.phase} took too long"))
+        self.abort()
+
+    def on_readable(self) -> None:
+        """While a request is being answered, its client has left or has sent the next one."""
         try:
-            self._buffer += self._try_receive(_READ) or b""
+            self.reader.read_ahead()
         except EOFError:
             self._unwatch()
-            self.writer.cut()
-        if len(self._buffer) >= _READ:
+            self.writer.give_up()
+        if len(self.reader.buffer) >= _READ_SIZE:
             self._unwatch()
 
     def _unwatch(self) -> None:
-        if self._watched:
-            self._watched = False
-            self._server.watched.unregister(self._sock)
+        if self._is_watched:
+            self._is_watched = False
+            self.server.watchdog.unwatch_socket(self._sock)
 
-    def _lost(self) -> None:
-        if not (self._attendant and self._attendant.outlives_client()):
-            self.abort()
+
+class Exchange:
+    """One request and its response. It implements `streamable_http.HttpRequest`."""
+
+    status = 0
+    outlives_client = False
+    _added_headers = b""
+    _is_streaming = False
+    _when_slow: Callable[[], object] | None = None
+    _slow_at: float | None = None
+
+    def __init__(self, connection: HttpConnection, head: RequestHead) -> None:
+        self.method, self.path, self.headers = head.method, head.path, head.headers
+        self.content_length = head.length
+        self.backpressure = self._writer = connection.writer
+        self.keep_alive = head.keep_alive
+        self.has_unread_body = head.length != 0
+        self._connection, self._head = connection, head
+
+    async def body(self, limit: int) -> bytes | None:
+        if self.content_length is not None and self.content_length > limit:
+            return None
+        body = self._connection.reader.take(self.content_length)
+        if body is None:
+            body = await self._connection.read_body(self._head, limit)
+        self.has_unread_body = body is None
+        return body
+
+    def add_headers(self, headers: Headers) -> None:
+        self._added_headers += heads.render(headers)
+
+    def _begin(self, status: int, headers: Headers, framing: bytes) -> bytes:
+        if self.has_unread_body:
+            # The body must not be taken for the next request: skip it, or close the connection.
+            self.has_unread_body = self._connection.reader.take(self.content_length) is None
+            self.keep_alive &= not self.has_unread_body
+        self.status = status
+        lines = heads.render(headers) + self._added_headers + framing
+        return _response_head(
+            status, lines, self.keep_alive and not self._connection.server.draining
+        )
+
+    def respond(self, status: int, headers: Headers = (), body: bytes = b"") -> None:
+        length = b"" if status == 204 else b"Content-Length: %d\r\n" % len(body)
+        head = self._begin(status, headers, length)
+        self._writer.write(head if self.method == "HEAD" else head + body)
+
+    def start_stream(self, headers: Headers, heartbeat: bytes, interval: float) -> None:
+        framing = b"Transfer-Encoding: chunked\r\n" if self._head.is_http11 else b""
+        self._writer.write(self._begin(200, headers, framing))
+        self._is_streaming = True
+        self._heartbeat, self._interval = heartbeat, interval
+        self._heartbeat_at = trio.current_time() + interval
+        self._connection.check_at(self._heartbeat_at)
+
+    def write(self, data: bytes) -> None:
+        if self._is_streaming:
+            self._writer.write(
+                b"%x\r\n%b\r\n" % (len(data), data) if self._head.is_http11 else data
+            )
+
+    def end_stream(self, *, close_connection: bool = False) -> None:
+        if self._is_streaming:
+            self.write(b"")
+            self._is_streaming = False
+            if close_connection:
+                self.keep_alive = False
+                self._connection.close_for_writing()
+
+    def cancel(self) -> None:
+        self._connection.cancel_request(self)
+
+    def abort(self) -> None:
+        self._connection.abort()
+
+    def outlive_client(self, when_slow: Callable[[], object] | None) -> None:
+        self.outlives_client, self._when_slow = True, when_slow
+
+    def on_deadline(self, now: float) -> None:
+        if self._is_streaming:
+            if now >= self._heartbeat_at:
+                self._heartbeat_at = now + self._interval
+                if not self._writer.queued:
+                    self.write(self._heartbeat)
+            self._connection.check_at(self._heartbeat_at)
+        elif self._when_slow and not self.status:
+            self._slow_at = self._slow_at or now + SLOW_TIME
+            if now < self._slow_at:
+                self._connection.check_at(self._slow_at)
+            else:
+                self._when_slow()
+
+
+def _response_head(status: int, headers: bytes, keep_alive: bool) -> bytes:
+    end = b"\r\n" if keep_alive else b"Connection: close\r\n\r\n"
+    return b"".join((heads.status_line(status), _date_line(int(time.time())), headers, end))
+
+
+@functools.lru_cache(1)
+def _date_line(seconds: int) -> bytes:
+    day, month, date, clock, year = time.asctime(time.gmtime(seconds)).split()  # Never localized.
+    return f"Date: {day}, {date:0>2} {month} {year} {clock} GMT\r\n".encode()

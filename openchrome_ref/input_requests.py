@@ -1,14 +1,24 @@
-"""Questions for the client: building them, what each needs, checking and sealing the answers."""
+"""Input requests: what a server asks its client for (2026-07-28, Multi Round-Trip Requests).
+
+This file builds them, checks their answers, and carries earlier answers in `requestState`.
+"""
 
 import base64
+import collections
+import copy
+import hashlib
 import hmac
+import itertools
 import json
 import secrets
 import time
+from collections.abc import Callable, Container, Iterable
 from typing import Any
 
-from .jsonrpc import INVALID_PARAMS, Json, RpcError, dumps, loads
-from .translate import text
+import trio
+
+from .jsonrpc import INVALID_PARAMS, MISSING_CAPABILITY, Json, RevisedError, RpcError, dumps, expect
+from .translate import text, without
 
 ANSWER_TIME = 600  # Seconds that a person gets to answer.
 
@@ -22,7 +32,7 @@ _FORM_TYPES: dict[str, tuple[type, ...]] = {
 
 
 def elicit(message: str, properties: Json, required: list[str] | None = None) -> Json:
-    """Ask the user to fill in a form. All of its fields are required, unless some are named."""
+    """Ask the user to fill in a form. Every field is required, unless `required` names some."""
     required = list(properties) if required is None else required
     form = {"type": "object", "properties": properties, "required": required}
     return {"method": "elicitation/create", "params": {"message": message, "requestedSchema": form}}
@@ -39,26 +49,38 @@ def roots() -> Json:
     return {"method": "roots/list", "params": {}}
 
 
-def lacking(question: Json, declared: Json) -> Json | None:
-    """The capability that the question needs, if the client has not declared it."""
-    params = question.get("params", {})
-    name, features = question["method"].partition("/")[0], []
-    has = declared.get(name)
-    if name == "elicitation":
-        features = [params.get("mode", "form")]
-        has = {"form": {}} if has == {} else has  # As it was declared before there were modes.
-    elif "tools" in params or "toolChoice" in params:
-        features = ["tools"]
-    if isinstance(has, dict) and all(feature in has for feature in features):
-        return None
-    return {name: {feature: {} for feature in features}}
+def missing_capabilities(requests: Iterable[Json], declared: Json) -> Json:
+    """Return the capabilities that the requests need and the client has not declared."""
+    missing: Json = {}
+    for request in requests:
+        name, params = request["method"].partition("/")[0], request.get("params", {})
+        features = declared.get(name)
+        features = {} if features == [] else features  # PHP encodes an empty object as [].
+        if name == "elicitation":
+            needed = [params.get("mode", "form")]
+            features = {"form": {}} if features == {} else features  # No mode means forms.
+        else:
+            needed = ["tools"] if "tools" in params or "toolChoice" in params else []
+        if not isinstance(features, dict) or any(feature not in features for feature in needed):
+            missing[name] = {feature: {} for feature in needed}
+    return missing
 
 
-def checked(name: str, question: Json, answer: Any) -> Json:
-    """The answer, if it is one to that question."""
-    match question["method"], answer:
+def require_capabilities(requests: Iterable[Json], declared: Json) -> None:
+    if missing := missing_capabilities(requests, declared):
+        raise undeclared(missing)
+
+
+def undeclared(capabilities: Json) -> RpcError:
+    message = f"The client did not declare a capability: {dumps(capabilities).decode()}"
+    return RevisedError(MISSING_CAPABILITY, message, {"requiredCapabilities": capabilities})
+
+
+def checked_answer(key: str, request: Json, answer: Any) -> Json:
+    """Return the answer if it is a valid result of the request, or raise RpcError."""
+    match request["method"], answer:
         case "elicitation/create", {"action": "accept"}:
-            form = question["params"].get("requestedSchema", {})
+            form = request["params"].get("requestedSchema", {})
             problem = _form_problem(form, answer.get("content") or {})
         case "elicitation/create", {"action": "decline" | "cancel"}:
             problem = None
@@ -70,7 +92,7 @@ def checked(name: str, question: Json, answer: Any) -> Json:
         case method, _:
             problem = f"it is not a result of {method}"
     if problem:
-        raise RpcError(INVALID_PARAMS, f"Invalid answer to '{name}': {problem}")
+        raise RpcError(INVALID_PARAMS, f"Invalid answer to '{key}': {problem}")
     return dict(answer)
 
 
@@ -78,41 +100,129 @@ def _form_problem(form: Json, content: Any) -> str | None:
     if not isinstance(content, dict):
         return "'content' must be an object"
     for name, field in form.get("properties", {}).items():
+        allowed_types = _FORM_TYPES.get(field.get("type"))
         if name not in content:
             if name in form.get("required", ()):
                 return f"'{name}' is missing"
-        elif type(content[name]) not in _FORM_TYPES.get(field.get("type"), (type(content[name]),)):
+        elif allowed_types and type(content[name]) not in allowed_types:
             return f"'{name}' must be of type {field['type']}"
         elif "enum" in field and content[name] not in field["enum"]:
             return f"'{name}' must be one of {field['enum']}"
     return None
 
 
+class InputRequired(BaseException):
+    """Ends a call that lacks answers. Like `trio.Cancelled`, it is not for tools to catch."""
+
+    def __init__(self, requests: Json, state: Json) -> None:
+        self.requests, self.state = requests, state
+
+
+class InputHistory:
+    """What one call has asked and been told, over all its rounds.
+
+    An answer counts only for the request that the client saw. So a request is identified by its
+    content, and by how often this round has already made it. Each identity has a key of its own.
+    """
+
+    def __init__(self, state: Json | None, params: Json) -> None:
+        self.state: Json = state or {"keys": {}, "answers": {}}
+        self._responses: Json = expect(params, "inputResponses", dict, {})
+        self._is_first_round = state is None
+        self._counts: collections.Counter[str] = collections.Counter()
+
+    def add(self, name: str, request: Json) -> str:
+        """Return the request's key, and take its answer from `inputResponses` if it is there."""
+        digest = hashlib.sha256(json.dumps([name, request], sort_keys=True).encode()).hexdigest()
+        self._counts[digest] += 1
+        identity, keys = f"{digest[:32]}-{self._counts[digest]}", self.state["keys"]
+        was_sent = identity in keys
+        if not was_sent:
+            keys[identity] = unused_key(name, set(keys.values()))
+        key = keys[identity]
+        # A client that knows a tool may send its answers with the first request.
+        if (was_sent or self._is_first_round) and key in self._responses and not self.answer(key):
+            self.record({key: checked_answer(key, request, self._responses[key])})
+        return str(key)
+
+    def answer(self, key: str) -> Json | None:
+        answer: Json | None = self.state["answers"].get(key)
+        return copy.deepcopy(answer)  # The tool may change its copy before the next round.
+
+    def record(self, answers: Json) -> None:
+        self.state["answers"] |= answers
+
+
+def unused_key(name: str, used: Container[str]) -> str:
+    """Return `name`, or `name-2`, `name-3` and so on. No key may stand for two requests."""
+    numbered = (f"{name}-{number}" for number in itertools.count(2))
+    return next(key for key in itertools.chain([name], numbered) if key not in used)
+
+
+class OpenInputRequests:
+    """The input requests of work that keeps running while it waits for their answers."""
+
+    def __init__(self, on_change: Callable[[], None]) -> None:
+        self.unanswered: Json = {}
+        self._on_change = on_change
+        self._answers: Json = {}
+        self._waiters = trio.lowlevel.ParkingLot()
+
+    async def ask(self, requests: Json) -> Json:
+        """Open the requests, and return their answers by key. Cancelling withdraws them."""
+        self.unanswered = self.unanswered | requests
+        self._on_change()
+        try:
+            while not requests.keys() <= self._answers.keys():
+                await self._waiters.park()
+        finally:
+            self._close(requests)
+        return {key: self._answers.pop(key) for key in requests}
+
+    def answer(self, responses: Json) -> None:
+        """Take the client's `inputResponses`. Those for no open request are ignored."""
+        answers = {
+            key: checked_answer(key, request, responses[key])
+            for key, request in self.unanswered.items()
+            if key in responses
+        }
+        self._answers |= answers
+        self._close(answers)
+        self._waiters.unpark_all()
+
+    def _close(self, keys: Json) -> None:
+        if not self.unanswered.keys().isdisjoint(keys):
+            self.unanswered = without(self.unanswered, *keys)
+            self._on_change()
+
+
 class StateSigner:
     """Carries a value through the client as `requestState`, for one principal and one request.
 
-    2026-07-28, Multi Round-Trip Requests, Server Requirements. It is signed, not encrypted.
+    The value is signed, not encrypted.
     """
 
     def __init__(self, secret: str | None) -> None:
         self._key = secret.encode() if secret else secrets.token_bytes(32)
 
     def sign(self, value: Any, principal: str, method: str, params: Json) -> str:
-        payload = base64.urlsafe_b64encode(dumps([int(time.time()) + ANSWER_TIME, value])).decode()
-        return f"{payload}.{self._sign(payload, principal, method, params)}"
+        expires = int(time.time()) + ANSWER_TIME
+        payload = base64.urlsafe_b64encode(dumps([expires, value])).decode()
+        return f"{payload}.{self._signature(payload, principal, method, params)}"
 
     def verify(self, state: str, principal: str, method: str, params: Json) -> Any:
+        """Return the value that `sign` was given, or raise RpcError."""
         payload, _, signature = state.rpartition(".")
-        expected = self._sign(payload, principal, method, params)
+        expected = self._signature(payload, principal, method, params)
         if not (signature.isascii() and hmac.compare_digest(signature, expected)):
             cause = "it was altered, or belongs to another caller, request or server"
             raise RpcError(INVALID_PARAMS, f"Invalid requestState: {cause}")
-        expires, value = loads(base64.urlsafe_b64decode(payload))
+        expires, value = json.loads(base64.urlsafe_b64decode(payload))
         if time.time() > expires:
             raise RpcError(INVALID_PARAMS, "Invalid requestState: it expired; send the call anew")
         return value
 
-    def _sign(self, payload: str, principal: str, method: str, params: Json) -> str:
-        request = [method, params.get("name"), params.get("uri"), params.get("arguments") or {}]
-        signed = json.dumps([payload, principal, request], sort_keys=True)
+    def _signature(self, payload: str, principal: str, method: str, params: Json) -> str:
+        subject = [params.get("name"), params.get("uri"), params.get("arguments") or {}]
+        signed = json.dumps([payload, principal, method, *subject], sort_keys=True)
         return hmac.digest(self._key, signed.encode(), "sha256").hex()

@@ -1,4 +1,4 @@
-"""JSON-RPC 2.0 as MCP uses it: bytes and lines to messages, and back. No I/O."""
+"""JSON-RPC 2.0 as MCP uses it: bytes to messages and back, and the error codes. No I/O."""
 
 import json
 import math
@@ -10,7 +10,7 @@ Json = dict[str, Any]
 Id = str | int
 
 MAX_MESSAGE = 10 * 1024 * 1024
-MAX_DEPTH = 128  # Far above real schemas, far below where Python's encoder gives up.
+MAX_DEPTH = 128  # Real schemas stay far below this, and Python's encoder fails far above it.
 
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
@@ -18,12 +18,12 @@ METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
 RESOURCE_NOT_FOUND = -32002  # Up to 2025-11-25.
-URL_ELICITATION_REQUIRED = -32042  # 2025-11-25 alone.
-HEADER_MISMATCH = -32020  # These three from 2026-07-28.
+URL_ELICITATION_REQUIRED = -32042  # Only in 2025-11-25.
+HEADER_MISMATCH = -32020  # This and the next two are new in 2026-07-28.
 MISSING_CAPABILITY = -32021
 UNSUPPORTED_VERSION = -32022
-# Our own codes lie outside the reserved range (2026-07-28, Overview, Error Codes), and are the
-# HTTP statuses of the same meaning.
+# Our own codes lie outside the reserved range (2026-07-28, Overview, Error Codes). Each is the
+# HTTP status with the same meaning.
 UNKNOWN_SESSION = 404
 BUSY = 429
 DRAINING = 503
@@ -32,7 +32,7 @@ TIMED_OUT = 504
 
 @attrs.define(eq=False)
 class RpcError(Exception):
-    """A JSON-RPC error. `status` is what HTTP answers with, if nothing was sent yet."""
+    """A JSON-RPC error. Over HTTP, the response has `status` unless it has already begun."""
 
     code: int
     message: str
@@ -46,9 +46,13 @@ class RpcError(Exception):
         return without_none(code=self.code, message=self.message, data=self.data)
 
 
+class RevisedError(RpcError):
+    """An error whose code differs between revisions. It is raised with that of 2026-07-28."""
+
+
 @attrs.define
 class Request:
-    """A request, or with no id a notification."""
+    """A request, or a notification if `id` is None."""
 
     id: Id | None
     method: str
@@ -57,17 +61,18 @@ class Request:
 
 @attrs.define
 class Response:
+    """The result or the error that answers a request."""
+
     id: Id | None
     outcome: Json | RpcError
 
 
-def without_none(**fields: Any) -> Json:
-    """The fields that are not None: on the wire, an optional field is absent and never null."""
-    return {name: value for name, value in fields.items() if value is not None}
+def invalid(cause: str) -> RpcError:
+    return RpcError(INVALID_REQUEST, f"Invalid request: {cause}", status=400)
 
 
-def invalid(message: str) -> RpcError:
-    return RpcError(INVALID_REQUEST, f"Invalid request: {message}", status=400)
+def invalid_params(cause: str, status: int = 200) -> RpcError:
+    return RpcError(INVALID_PARAMS, f"Invalid params: {cause}", status=status)
 
 
 def not_found(method: str, why: str = "") -> RpcError:
@@ -75,22 +80,11 @@ def not_found(method: str, why: str = "") -> RpcError:
 
 
 def too_large(limit: int = MAX_MESSAGE) -> RpcError:
-    return RpcError(
-        INVALID_REQUEST, f"Message too large: the limit is {limit >> 20} MiB", None, 413
-    )
+    message = f"Message too large: the limit is {limit >> 20} MiB"
+    return RpcError(INVALID_REQUEST, message, status=413)
 
 
-_KINDS: dict[type, str] = {str: "a string", dict: "an object", list: "an array"}
-
-
-def expect(params: Json, name: str, kind: type, default: Any = ...) -> Any:
-    """The parameter of that name and JSON type; without a default, it is required."""
-    value = params.get(name)
-    if type(value) is kind:
-        return value
-    if value is None and default is not ...:
-        return default
-    raise RpcError(INVALID_PARAMS, f"Invalid params: '{name}' must be {_KINDS[kind]}")
+# Reading
 
 
 def _finite(text: str) -> float:
@@ -100,20 +94,16 @@ def _finite(text: str) -> float:
 
 
 _decode = json.JSONDecoder(parse_constant=_finite, parse_float=_finite).raw_decode
-# ASCII output keeps the lone surrogates that pages and JavaScript clients produce.
-_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
-
-
-def dumps(value: Any) -> bytes:
-    return _encode(value).encode()
 
 
 def loads(data: bytes) -> Any:
+    """Return the JSON value in `data`, or raise RpcError."""
     try:
-        value, end = _decode(text := data.decode().strip("\ufeff \t\r\n"))
+        text = data.decode().strip("\ufeff \t\r\n")
+        value, end = _decode(text)
         if end < len(text):
             raise json.JSONDecodeError("Extra data", text, end)
-        # Counting brackets clears a short message sooner than walking it does.
+        # A short message with few brackets cannot be too deep, so it need not be walked.
         if len(data) > 4096 or data.count(b"{") + data.count(b"[") > MAX_DEPTH:
             _check_depth(value)
     except RecursionError:
@@ -137,34 +127,23 @@ def _check_depth(value: Any) -> None:
     raise RecursionError
 
 
-def request_id(value: Any) -> Id | None:
-    """The id that an error about this JSON value should carry, if one can be read."""
-    if type(value) is not dict or ("method" not in value and value.keys() & {"result", "error"}):
-        return None
-    id = value.get("id")
-    return id if type(id) is str or type(id) is int else None
-
-
 def parse(value: Any) -> Request | Response:
+    """Return the message that a JSON value is, or raise RpcError."""
     if type(value) is not dict:
         raise invalid("a message must be a JSON object")
     if value.get("jsonrpc") != "2.0":
         raise invalid("'jsonrpc' must be \"2.0\"")
-    id = value.get("id")
-    method = value.get("method")
-    if type(id) is float and id.is_integer():  # To JSON Schema, and to some encoders, an integer.
+    id, method = value.get("id"), value.get("method")
+    if type(id) is float and id.is_integer():  # JSON Schema counts 1.0 as an integer.
         id = value["id"] = int(id)
-    if (
-        type(id) is not int
-        and type(id) is not str
-        and (id is not None or (method and "id" in value))
-    ):
+    # Only an error response may have a null id.
+    if type(id) not in (int, str) and (id is not None or (method and "id" in value)):
         raise invalid("'id' must be a string or an integer")
     if type(method) is str and method:
         params = value.get("params")
         if type(params) is dict:
             return Request(id, method, params)
-        if params is None:
+        if params is None or params == []:  # PHP encodes an empty object as [].
             return Request(id, method, {})
         raise invalid("'params' must be an object")
     match value:
@@ -172,13 +151,56 @@ def parse(value: Any) -> Request | Response:
             raise invalid("'method' must be a string, and not empty")
         case {"error": {"code": int(code), "message": str(message)} as error}:
             return Response(id, RpcError(code, message, error.get("data")))
-        case {"result": dict(result)} if id is not None:
-            return Response(id, result)
+        case {"result": result} if id is not None and (type(result) is dict or result == []):
+            return Response(id, result or {})
     raise invalid("a message needs a 'method', or an 'id' with a 'result' object, or an 'error'")
+
+
+def request_id(value: Any) -> Id | None:
+    """Return the id that an error about this JSON value should carry, if it has one."""
+    if type(value) is not dict:
+        return None
+    is_response = "method" not in value and ("result" in value or "error" in value)
+    id = value.get("id")
+    return id if type(id) in (int, str) and not is_response else None
+
+
+_KINDS: dict[type, str] = {str: "a string", dict: "an object", list: "an array"}
+
+
+def expect(params: Json, name: str, kind: type, default: Any = ...) -> Any:
+    """Return the parameter, which must have that JSON type. Without a default it is required."""
+    value = params.get(name)
+    if type(value) is kind:
+        return value
+    if value is None and default is not ...:
+        return default
+    if kind is dict and value == []:
+        return {}
+    raise invalid_params(f"'{name}' must be {_KINDS[kind]}")
+
+
+# Writing
+
+# The output is ASCII, so that it can carry the lone surrogates of JavaScript clients.
+_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
+
+
+def dumps(value: Any) -> bytes:
+    return _encode(value).encode()
+
+
+def without_none(**fields: Any) -> Json:
+    """Drop the fields that are None. On the wire, an optional field is absent and never null."""
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def request(id: Id | None, method: str, params: Json | None = None) -> bytes:
     return dumps(without_none(jsonrpc="2.0", id=id, method=method, params=params))
+
+
+def notification(method: str, params: Json | None = None) -> bytes:
+    return request(None, method, params)
 
 
 def success(id: Id | None, result: Json) -> bytes:
@@ -188,29 +210,3 @@ def success(id: Id | None, result: Json) -> bytes:
 def failure(id: Id | None, error: RpcError, omit_unread_id: bool = False) -> bytes:
     message = {"jsonrpc": "2.0", "id": id, "error": error.to_json()}
     return dumps(without_none(**message) if omit_unread_id else message)
-
-
-class Lines:
-    """Splits a stream into lines. Blank ones are skipped; one past the limit comes out as None."""
-
-    def __init__(self, limit: int = MAX_MESSAGE) -> None:
-        self._limit = limit
-        self._parts: list[bytes] = []
-        self._size = 0
-
-    def feed(self, data: bytes) -> list[bytes | None]:
-        """The lines that `data` completes. The empty `data` of the stream's end completes one."""
-        lines: list[bytes | None] = []
-        # `in` scans a long piece many times faster than `split` does.
-        *ends, rest = data.split(b"\n") if b"\n" in data else [data] if data else [b"", b""]
-        for end in ends:
-            if self._size + len(end.rstrip(b"\r")) > self._limit:
-                lines.append(None)
-            elif line := (b"".join([*self._parts, end]) if self._size else end).strip():
-                lines.append(line)
-            self._parts, self._size = [], 0
-        if rest:
-            self._size += len(rest)
-            if self._size <= self._limit:
-                self._parts.append(rest)
-        return lines

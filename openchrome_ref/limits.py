@@ -1,7 +1,9 @@
 """What keeps one tenant from starving another: caps on what it holds, and a limit on its rate."""
 
 import collections
+import contextlib
 import math
+from collections.abc import Iterator
 
 import trio
 
@@ -27,12 +29,20 @@ class Quota:
     def give(self, tenant: str, amount: int = 1) -> None:
         self._held[tenant] -= amount
 
+    @contextlib.contextmanager
+    def holding(self, tenant: str, amount: int = 1) -> Iterator[None]:
+        self.take(tenant, amount)
+        try:
+            yield
+        finally:
+            self.give(tenant, amount)
+
     def total(self) -> int:
         return sum(self._held.values())
 
 
 class Rate:
-    """A bucket for each caller, which holds a minute's calls and refills evenly."""
+    """A token bucket for each caller. It holds a minute's calls, and refills evenly."""
 
     def __init__(self, per_minute: int) -> None:
         self._per_minute = per_minute

@@ -1,15 +1,12 @@
-"""The log on stderr and the trace of messages. Neither holds a secret."""
+"""The log on stderr, and the secrets that are kept out of it."""
 
-import datetime
 import logging
 import os
 import re
 import sys
 import traceback
 
-from .jsonrpc import RpcError, dumps, loads
-from .revisions import Revision
-from .settings import UsageError
+from .jsonrpc import dumps
 
 log = logging.getLogger("openchrome")
 
@@ -54,50 +51,3 @@ def log_to_stderr() -> None:
     log.handlers = [handler]
     log.setLevel(logging.INFO)
     log.propagate = False
-
-
-class Trace:
-    """Every message as a line of JSON. It never sees a header."""
-
-    def __init__(self, path: str) -> None:
-        try:
-            self._fd: int | None = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-            if os.path.isfile(path):
-                os.fchmod(self._fd, 0o600)
-        except OSError as error:
-            raise UsageError(f"cannot write the trace {path}: {error.strerror}") from None
-
-    def record(
-        self,
-        direction: str,
-        transport: str,
-        revision: Revision,
-        method: str | None,
-        data: bytes,
-        face: str = "host",
-    ) -> None:
-        """`method` is that of the request that this message belongs to, where there is one."""
-        if self._fd is None:
-            return
-        try:
-            content = {"message": loads(data)}
-        except RpcError:
-            content = {"unparsed": data.decode(errors="replace")}
-        line = {
-            "time": datetime.datetime.now(datetime.UTC).isoformat(),
-            "face": face,
-            "direction": direction,
-            "transport": transport,
-            "revision": revision.name,
-            "method": method,
-        }
-        try:
-            os.write(self._fd, redact(dumps(line | content).decode()).encode() + b"\n")
-        except OSError as error:
-            log.error("the trace ends here: %s", error.strerror)
-            self.close()
-
-    def close(self) -> None:
-        if self._fd is not None:
-            os.close(self._fd)
-        self._fd = None

@@ -32,7 +32,7 @@ _MARK = "x-mcp-header"
 
 
 def mirrors(schema: Json) -> Mirrors:
-    """The parameters that an input schema marks. ValueError if a mark breaks the rules."""
+    """Return the parameters that an input schema marks. Raise ValueError for a bad mark."""
     found: dict[str, tuple[str, ...]] = {}
     for field, path in _marked(schema, ()):
         name = field[_MARK]
@@ -50,6 +50,7 @@ def mirrors(schema: Json) -> Mirrors:
 def _marked(
     schema: Any, path: tuple[str, ...] | None
 ) -> Iterator[tuple[Json, tuple[str, ...] | None]]:
+    """Yield each marked schema with its path, which is None if it is not a plain property."""
     if isinstance(schema, list):
         for child in schema:
             yield from _marked(child, None)
@@ -64,37 +65,67 @@ def _marked(
                 yield from _marked(child, None)
 
 
-def _mirrored(method: str, params: Json, marks: Mirrors) -> Json:
-    """Each header that the request may have, with the body's value, or None for no header."""
-    values: Json = {"mcp-method": method}
-    if method in _NAMED_BY:
-        values["mcp-name"] = params.get(_NAMED_BY[method])
+def mirrored_arguments(marks: Mirrors, arguments: Any) -> Json:
+    """Return each marked argument by its header's name. An absent argument is None."""
+    values: Json = {}
     for header, path in marks:
-        value = params.get("arguments")
+        value = arguments
         for name in path:
             value = value.get(name) if isinstance(value, dict) else None
         values[header] = value
     return values
 
 
+def _expected(method: str, params: Json, arguments: Json) -> Json:
+    """Return the value that each header must have. None means that it must be absent."""
+    if method in _NAMED_BY:
+        return {"mcp-method": method, "mcp-name": params.get(_NAMED_BY[method]), **arguments}
+    return {"mcp-method": method}
+
+
 def build(method: str, params: Json, marks: Mirrors) -> dict[str, str]:
-    values = _mirrored(method, params, marks)
+    values = _expected(method, params, mirrored_arguments(marks, params.get("arguments")))
     return {name: _encode(_spell(value)) for name, value in values.items() if value is not None}
 
 
-def check(headers: Mapping[str, str], method: str, params: Json, marks: Mirrors) -> None:
-    for name, value in _mirrored(method, params, marks).items():
+def check(headers: Mapping[str, str], method: str, params: Json, arguments: Json) -> None:
+    """Raise RpcError unless the headers match the body and the `mirrored_arguments`."""
+    for name, value in _expected(method, params, arguments).items():
         given = headers.get(name)
         if given == value and (given is None or (given.isascii() and "=?" not in given)):
             continue
         if given is None:
             raise mismatch(f"the {name.title()} header is missing")
-        if name != "mcp-method":
-            given = _decode(name, given)
-        if type(value) in (int, float) and _NUMBER.fullmatch(given):
-            given = str(int(given.partition(".")[0]))
-        if value is None or given != _spell(value):
+        if not (_matches(name, given, value) or _matches(name, once(given), value)):
             raise mismatch(f"{name.title()} says {given!r}, and the body {repr(value)[:200]}")
+
+
+def _matches(name: str, given: str, value: Any) -> bool:
+    if name != "mcp-method":
+        given = _decode(name, given)
+    if type(value) in (int, float) and _NUMBER.fullmatch(given):
+        given = str(int(given.partition(".")[0]))
+    return value is not None and given == _spell(value)
+
+
+def once(value: str) -> str:
+    """Return the value of a header that may have been sent several times, always the same.
+
+    A host and its SDK may both set a header, and HTTP joins the copies with commas.
+    """
+    copies = {copy.strip() for copy in value.split(",")}
+    return copies.pop() if len(copies) == 1 else value
+
+
+def version(headers: Mapping[str, str]) -> str | None:
+    value = headers.get(VERSION)
+    return once(value) if value and "," in value else value
+
+
+def version_mismatch(in_header: str | None, in_body: str) -> RpcError:
+    if in_header is None:
+        return mismatch("MCP-Protocol-Version is missing")
+    return mismatch(f"MCP-Protocol-Version says {in_header!r}, and the body {in_body[:40]!r}")
 
 
 def mismatch(cause: str) -> RpcError:

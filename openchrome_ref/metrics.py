@@ -13,7 +13,7 @@ MAX_LABEL = 64
 
 
 class Counter:
-    """Past `MAX_SERIES`, the last label, which a client may choose, is counted as "other"."""
+    """A count for each set of labels. Past `MAX_SERIES`, a new last label counts as "other"."""
 
     def __init__(self, help: str, *labels: str) -> None:
         self.help, self.labels = help, labels
@@ -23,12 +23,12 @@ class Counter:
         try:
             self.counts[values] += 1
         except KeyError:
-            last = "".join(c if c.isprintable() else "?" for c in values[-1][:MAX_LABEL])
-            if (values := (*values[:-1], last)) not in self.counts and len(
-                self.counts
-            ) >= MAX_SERIES:
-                values = (*values[:-1], "other")
-            self.counts[values] = self.counts.get(values, 0) + 1
+            *fixed, chosen = values
+            printable = "".join(c if c.isprintable() else "?" for c in chosen[:MAX_LABEL])
+            series = (*fixed, printable)
+            if series not in self.counts and len(self.counts) >= MAX_SERIES:
+                series = (*fixed, "other")
+            self.counts[series] = self.counts.get(series, 0) + 1
 
 
 def _resident_bytes() -> int:
@@ -39,25 +39,34 @@ def _resident_bytes() -> int:
 
 
 class Metrics:
+    """The counters and gauges of one server."""
+
     def __init__(self) -> None:
         started = trio.current_time()
         self.requests = Counter("MCP requests.", "revision", "client")
         self.tool_calls = Counter("Tool calls that ended.", "result", "tool")
         self.http_refusals = Counter("HTTP requests that were refused.", "status")
-        self.gauges: dict[str, Callable[[], float]] = {
+        self._gauges: dict[str, Callable[[], float]] = {
             "uptime_seconds": lambda: round(trio.current_time() - started, 3),
             "ram_bytes": _resident_bytes,
             "open_fds": lambda: len(os.listdir("/dev/fd")),
             "trio_tasks": lambda: trio.lowlevel.current_statistics().tasks_living,
-            "tab_count": lambda: 0,
-            "session_count": lambda: 0,
         }
+
+    def add_gauge(self, name: str, read: Callable[[], float]) -> None:
+        self._gauges[name] = read
+
+    def add_default_gauge(self, name: str) -> None:
+        self._gauges.setdefault(name, lambda: 0)
+
+    def read_gauge(self, name: str) -> float:
+        return self._gauges[name]()
 
     def render(self) -> bytes:
         return "".join(f"{line}\n" for line in self._lines()).encode()
 
     def _lines(self) -> Iterator[str]:
-        for name, read in self.gauges.items():
+        for name, read in self._gauges.items():
             yield f"# TYPE openchrome_{name} gauge"
             yield f"openchrome_{name} {read()}"
         for name, counter in vars(self).items():

@@ -1,4 +1,7 @@
-"""The five MCP revisions and what each has, as one table. No other file compares versions."""
+"""The five MCP revisions, and what each has. No other file compares versions. No I/O.
+
+2026-07-28 is the stateless revision. The four before it are the legacy revisions.
+"""
 
 from typing import Any
 
@@ -6,22 +9,31 @@ import attrs
 
 NAMES = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28")
 
-# The `_meta` keys through which a stateless request says what a handshake used to.
+# A stateless message carries in `_meta` what a legacy client says once, in its handshake.
 VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
 CAPABILITIES_KEY = "io.modelcontextprotocol/clientCapabilities"
 CLIENT_KEY = "io.modelcontextprotocol/clientInfo"
 SERVER_KEY = "io.modelcontextprotocol/serverInfo"
 LOG_LEVEL_KEY = "io.modelcontextprotocol/logLevel"
 SUBSCRIPTION_KEY = "io.modelcontextprotocol/subscriptionId"
-TASKS = "io.modelcontextprotocol/tasks"
+TASKS = "io.modelcontextprotocol/tasks"  # The name of the tasks extension.
 
+# The list methods, and the field that holds the items of each.
+LISTS = {
+    "tools/list": "tools",
+    "prompts/list": "prompts",
+    "resources/list": "resources",
+    "resources/templates/list": "resourceTemplates",
+}
+# The methods that only the stateless revision has, and those that only the legacy ones have.
 STATELESS_METHODS = frozenset({"server/discover", "subscriptions/listen", "tasks/update"})
-SESSION_METHODS = frozenset(
+LEGACY_METHODS = frozenset(
     {"initialize", "ping", "logging/setLevel", "resources/subscribe", "resources/unsubscribe"}
 )
 
 
 def _has(first: str, last: str | None, where: str, what: str) -> Any:
+    """Declare a field that is true from the revision `first` to `last`, or to the latest."""
     span = NAMES[NAMES.index(first) : NAMES.index(last or NAMES[-1]) + 1]
     default = attrs.Factory(lambda revision: revision.name in span, takes_self=True)
     return attrs.field(default=default, repr=False, metadata={"where": where, "what": what})
@@ -29,6 +41,8 @@ def _has(first: str, last: str | None, where: str, what: str) -> Any:
 
 @attrs.frozen(eq=False)
 class Revision:
+    """One revision, with a flag for each feature that some revisions lack."""
+
     name: str
     # fmt: off
     legacy: bool = _has("2024-11-05", "2025-11-25", "both", "`initialize`, `ping` and sessions")
@@ -43,7 +57,7 @@ class Revision:
     links: bool = _has("2025-06-18", None, "both", "Resource links")
     titles: bool = _has("2025-06-18", None, "both", "Titles; `_meta` on items")
     icons: bool = _has("2025-11-25", None, "both", "Icons")
-    rich_questions: bool = _has("2025-11-25", None, "both", "URL, multi-select and tool questions")
+    rich_input: bool = _has("2025-11-25", None, "both", "URL, multi-select and tool input requests")
     omits_id: bool = _has("2025-11-25", None, "both", "An unreadable id is omitted, not `null`")
     any_output: bool = _has("2026-07-28", None, "both", "Structured output that is not an object")
     extensions: bool = _has("2026-07-28", None, "both", "Extensions, tasks among them")
@@ -56,5 +70,5 @@ class Revision:
 
 REVISIONS = {name: Revision(name) for name in NAMES}
 LATEST = REVISIONS[NAMES[-1]]
-# What a request that names no revision speaks (2025-11-25, Transports, Protocol Version Header).
+# A request that names no revision speaks this (2025-11-25, Transports, Protocol Version Header).
 ASSUMED = REVISIONS["2025-03-26"]

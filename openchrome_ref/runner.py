@@ -1,61 +1,39 @@
-"""The nursery tree: the handler and the transports as siblings, and the ways in which they stop."""
+"""The nursery tree: it runs a handler and the transports side by side, and shuts them down.
+
+Shutdown has three steps. New requests are refused, and streams that would never end are ended.
+Calls in flight then get the drain time. Those still running are cancelled with an error.
+"""
 
 import contextlib
-import importlib
 import os
 import resource
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import attrs
 import trio
 
-from . import lifecycle, logs, stdio
-from .dispatch import Dispatcher
-from .handler import Handler
-from .logs import Trace, log
+from . import failures, lifecycle, logs, standard_streams
+from .concurrency import poll_until
+from .dispatch import CallsInFlight, Dispatcher, Fallback, Hooks
+from .handler import Handler, Trace
+from .loading import load_toolsets
+from .logs import log
 from .metrics import Metrics
+from .revisions import REVISIONS
 from .server import Server
-from .settings import Settings, UsageError
+from .settings import Settings
+from .stdio import StdioTransport
 from .toolset import Toolset
 
 if TYPE_CHECKING:
-    from .daemon.routes import Daemon
+    from .check.trace import TraceFile
+    from .daemon.server import HttpDaemon
 
 MakeHandler = Callable[[Settings, Metrics, Trace | None], Handler]
-_ORPHAN_TIME = 1  # Seconds that calls get when nobody is left to read their replies.
 
-
-def load_toolset(name: str, settings: Settings) -> Toolset:
-    """A toolset by its name on the command line. Each is imported only if it is named."""
-    if name.lower() == "browser":
-        from .browser import tools as browser
-
-        return browser.toolset(settings)
-    path = f"{__package__}.testing.fixtures:tools" if name.lower() == "fixtures" else name
-    module, _, attribute = path.partition(":")
-    if not (module and attribute):
-        raise UsageError(f"unknown toolset {name!r}; use browser, fixtures or package.module:name")
-    if "" not in sys.path:
-        sys.path.append("")  # So that `openchrome` finds what `python -m` would.
-    try:
-        toolset = getattr(importlib.import_module(module), attribute)
-    except Exception as error:
-        raise UsageError(f"cannot load the toolset {name}: {logs.describe(error)}") from None
-    if not isinstance(toolset, Toolset):
-        raise UsageError(f"{name} is not a Toolset")
-    return toolset
-
-
-def server_of(toolsets: Sequence[Toolset]) -> MakeHandler:
-    """What makes a server of these toolsets and those in the settings; with none, the browser's."""
-
-    def make(settings: Settings, metrics: Metrics, trace: Trace | None) -> Handler:
-        names = dict.fromkeys(settings.toolsets or (() if toolsets else ("browser",)))
-        return Server([*toolsets, *(load_toolset(n, settings) for n in names)], settings, metrics)
-
-    return make
+_ORPHAN_DRAIN_TIME = 1  # Seconds that calls get when nobody is left to read their replies.
+_LAST_REPLIES_TIME = 1  # Seconds for the errors of cancelled calls to reach their clients.
 
 
 async def serve(
@@ -63,139 +41,166 @@ async def serve(
     settings: Settings | None = None,
     task_status: trio.TaskStatus[str | None] = trio.TASK_STATUS_IGNORED,
 ) -> None:
-    """Serve, under trio, until cancelled or until stdin ends. Its start gives the URL, if any.
+    """Serve under trio, until cancelled or until stdin ends. `nursery.start` gives the URL, if any.
 
-    Cancelling it shuts down as SIGTERM does: calls in flight get the drain time.
+    Cancelling shuts down as SIGTERM does: calls in flight get the drain time.
     """
     settings = settings or Settings()
-    with stdio.borrow() if settings.uses("stdio") else contextlib.nullcontext() as fds:
-        await host(server_of(toolsets), settings, fds, task_status=task_status)
+    with standard_streams.borrow() if settings.uses("stdio") else contextlib.nullcontext() as fds:
+        await Runner(server_of(*toolsets), settings, fds).run(task_status=task_status)
 
 
-async def host(
-    make: MakeHandler,
-    settings: Settings,
-    fds: tuple[int, int] | None,
-    *,
-    task_status: trio.TaskStatus[str | None] = trio.TASK_STATUS_IGNORED,
-) -> None:
-    """Serve any handler. A lone error arrives as itself, not in a group."""
-    logs.hide(settings.auth_token, settings.state_secret)
-    trace = Trace(settings.trace) if settings.trace else None
-    try:
-        tree = _Tree(make, _within_descriptors(settings), fds, trace)
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(tree.run, task_status.started)
-            try:
-                await tree.stop.wait()
-            finally:
-                tree.stop.set()
-    except* Exception as group:
-        error: Exception = group
-        while isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:
-            error = error.exceptions[0]
-        failure = error
-    else:
-        return
-    finally:
-        if trace:
-            trace.close()
-    raise failure
+def server_of(*toolsets: Toolset) -> MakeHandler:
+    return lambda settings, metrics, _: Server(load_toolsets(toolsets, settings), settings, metrics)
 
 
-def _within_descriptors(settings: Settings) -> Settings:
-    """One tenant's streams must leave descriptors for the others."""
-    descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return attrs.evolve(settings, max_streams=min(settings.max_streams, descriptors * 7 // 8))
+class Runner:
+    """Serves one handler, once. `fds` are the descriptors of the stdio transport."""
 
-
-class _Tree:
     def __init__(
-        self,
-        make: MakeHandler,
-        settings: Settings,
-        fds: tuple[int, int] | None,
-        trace: Trace | None,
+        self, make_handler: MakeHandler, settings: Settings, fds: tuple[int, int] | None
     ) -> None:
-        self.stop = trio.Event()
-        self._settings, self._fds, self._parent = settings, fds, os.getppid()
+        # One tenant's streams must leave descriptors for the other tenants.
+        most_streams = resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 7 // 8
+        self._settings = attrs.evolve(settings, max_streams=min(settings.max_streams, most_streams))
+        self._make_handler, self._fds = make_handler, fds
         self._drain_timeout = settings.drain_timeout
-        self._metrics = metrics = Metrics()
-        self._dispatcher = dispatcher = Dispatcher(
-            make(settings, metrics, trace), settings, metrics, trace
-        )
-        self._daemon: Daemon | None = None
-        self._pipe: stdio.Pipe | None = None
-        metrics.gauges["mcp_sessions"] = lambda: len(dispatcher.sessions.table)
-        metrics.gauges["streams"] = dispatcher.streams.total
+        self._parent = os.getppid()
+        self._stop = trio.Event()
+        self._trace: TraceFile | None = None
+        self._daemon: HttpDaemon | None = None
+        self._stdio: StdioTransport | None = None
 
-    async def run(self, started: Callable[[str | None], None]) -> None:
-        settings, dispatcher, url = self._settings, self._dispatcher, None
+    @property
+    def lost_output(self) -> bool:
+        return self._stdio is not None and self._stdio.lost_output
+
+    async def run(
+        self, *, task_status: trio.TaskStatus[str | None] = trio.TASK_STATUS_IGNORED
+    ) -> None:
+        """Serve until stopped. A failure is raised as itself, and not in an exception group."""
+        logs.hide(self._settings.auth_token, self._settings.state_secret)
+        if self._settings.trace:
+            from .check.trace import TraceFile
+
+            self._trace = TraceFile(self._settings.trace)
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._run_shielded, task_status.started)
+                try:
+                    await self._stop.wait()
+                finally:
+                    self._stop.set()  # This turns a cancellation into an orderly shutdown.
+        except* Exception as group:
+            failure = failures.unwrap(group)
+        else:
+            return
+        finally:
+            if self._trace:
+                self._trace.close()
+        raise failure
+
+    async def _run_shielded(self, started: Callable[[str | None], None]) -> None:
+        with trio.CancelScope(shield=True):
+            async with trio.open_nursery() as self._nursery:
+                self._build_dispatcher()
+                await self._nursery.start(self._dispatcher.handler.run)
+                started(await self._start_transports())
+                await self._stop.wait()
+                await self._drain()
+                self._nursery.cancel_scope.cancel()
+
+    def _build_dispatcher(self) -> None:
+        settings, in_flight, check = self._settings, CallsInFlight(), None
+        if settings.strict:
+            from .check.strict import StrictChecker
+
+            check = StrictChecker(in_flight.on).check
+        serves_legacy = any(REVISIONS[name].legacy for name in settings.protocols)
+        hooks = Hooks(
+            load_fallback=self._load_legacy if serves_legacy else None,
+            check=check,
+            trace=self._trace,
+        )
+        self._metrics = Metrics()
+        handler = self._make_handler(settings, self._metrics, self._trace)
+        self._dispatcher = Dispatcher(handler, settings, self._metrics, in_flight, hooks)
+
+    def _load_legacy(self, dispatcher: Dispatcher) -> Fallback:
+        from .legacy.wrapper import LegacyWrapper
+
+        wrapper = LegacyWrapper(dispatcher, self._settings, self._metrics, self._trace)
+        self._nursery.start_soon(wrapper.run)
+        return wrapper
+
+    async def _start_transports(self) -> str | None:
+        """Return the daemon's URL, if there is a daemon."""
+        settings, url = self._settings, None
         for warning in lifecycle.warnings(settings.transport):
             log.warning("%s", warning)
-        # The shield lets a cancelled server drain. The drain time bounds it.
-        with trio.CancelScope(shield=True):
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(dispatcher.handler.fanout.run)
-                nursery.start_soon(dispatcher.sessions.expire)
-                await nursery.start(dispatcher.handler.run)
-                if settings.uses("http"):
-                    from .daemon.routes import Daemon
+        if settings.uses("http"):
+            from .daemon.server import HttpDaemon
 
-                    self._daemon = Daemon(dispatcher, settings, self._metrics)
-                    url = await nursery.start(self._daemon.run)
-                    log.info("listening on %s", url)
-                if self._fds and settings.uses("stdio"):
-                    await nursery.start(self._serve_stdio, self._fds)
-                    if settings.parent_watch and (not url or stdio.is_pipe(self._fds[0])):
-                        nursery.start_soon(self._watch_parent)
-                if settings.idle_timeout:
-                    nursery.start_soon(self._watch_idleness)
-                started(url)
-                await self.stop.wait()
-                await self._drain()
-                nursery.cancel_scope.cancel()
+            self._daemon = HttpDaemon(self._dispatcher, settings, self._metrics)
+            url = await self._nursery.start(self._daemon.run)
+            log.info("listening on %s", url)
+        if self._fds and settings.uses("stdio"):
+            await self._nursery.start(self._serve_stdio, self._fds)
+            # A daemon whose stdin is not a pipe was not started by a host, and outlives its parent.
+            if settings.parent_watch and (not url or standard_streams.is_pipe(self._fds[0])):
+                self._nursery.start_soon(self._stop_when_orphaned)
+        if settings.idle_timeout:
+            self._nursery.start_soon(self._stop_when_idle)
+        return url
 
     async def _serve_stdio(
         self, fds: tuple[int, int], *, task_status: trio.TaskStatus[None]
     ) -> None:
-        self._pipe = stdio.Pipe(self._dispatcher, fds, self._drain_timeout)
-        await self._pipe.run(task_status=task_status)
+        self._stdio = StdioTransport(self._dispatcher, fds, self._drain_timeout)
+        await self._stdio.run(task_status=task_status)
         if not self._daemon:
-            self.stop.set()
+            self._stop.set()
 
-    async def _watch_parent(self) -> None:
-        while os.getppid() == self._parent:
-            await trio.sleep(min(max(self._settings.parent_interval, 0.5), 60))
+    async def _stop_when_orphaned(self) -> None:
+        interval = min(max(self._settings.parent_interval, 0.5), 60)
+        await poll_until(lambda: os.getppid() != self._parent, interval)
         log.info("the parent process is gone: shutting down")
         if not self._daemon:
-            self._drain_timeout = min(self._drain_timeout, _ORPHAN_TIME)
-        self.stop.set()
+            self._drain_timeout = min(self._drain_timeout, _ORPHAN_DRAIN_TIME)
+        self._stop.set()
 
-    async def _watch_idleness(self) -> None:
+    async def _stop_when_idle(self) -> None:
         dispatcher, timeout = self._dispatcher, self._settings.idle_timeout
-        seen, since = dispatcher.finished, trio.current_time()
-        while trio.current_time() - since < timeout:
+        finished, idle_since = dispatcher.in_flight.finished, trio.current_time()
+        while trio.current_time() - idle_since < timeout:
             await trio.sleep(min(timeout / 10, 1))
-            if dispatcher.finished != seen or dispatcher.calls.total() or dispatcher.handler.busy():
-                seen, since = dispatcher.finished, trio.current_time()
+            had_calls = dispatcher.in_flight.finished != finished or dispatcher.calls.total()
+            if had_calls or dispatcher.handler.busy():
+                finished, idle_since = dispatcher.in_flight.finished, trio.current_time()
         log.info("idle for %g s: shutting down", timeout)
-        self.stop.set()
+        self._stop.set()
 
     async def _drain(self) -> None:
-        dispatcher, daemon, pipe = self._dispatcher, self._daemon, self._pipe
-        dispatcher.draining = True
-        dispatcher.end_subscriptions("stdio")
-        if daemon:
-            daemon.drain()
+        dispatcher, transports = self._dispatcher, ("stdio", "http")
+        if self._daemon:
+            self._daemon.stop_accepting()
+        for transport in transports:
+            dispatcher.close_to_requests(transport)
+            dispatcher.wind_down(transport, "the server is shutting down")
         with trio.move_on_after(self._drain_timeout):
-            while (
-                dispatcher.calls.total()
-                or dispatcher.streams.total()
-                or (daemon and daemon.http.connections)
-                or (pipe and pipe.writer.queued)
-            ):
-                await trio.sleep(0.01)
+            await poll_until(self._is_drained)
         if unfinished := dispatcher.calls.total():
             log.warning("cutting off %d calls that did not finish in time", unfinished)
-        dispatcher.out_of_time |= {"stdio", "http"}
+            for transport in transports:
+                dispatcher.cut_off(transport)
+            with trio.move_on_after(_LAST_REPLIES_TIME):
+                await poll_until(self._is_drained)
+
+    def _is_drained(self) -> bool:
+        """Whether every call has ended, and every reply has been sent."""
+        return not (
+            self._dispatcher.calls.total()
+            or self._dispatcher.streams.total()
+            or (self._daemon and self._daemon.has_connections())
+            or (self._stdio and self._stdio.backpressure.queued)
+        )

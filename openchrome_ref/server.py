@@ -1,29 +1,26 @@
-"""The handler that serves toolsets: lists, calls, scopes and tiers. It knows no transport."""
+"""The handler that serves toolsets. It speaks 2026-07-28, and knows no transport."""
 
 import collections
 import functools
-import json
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, Literal, cast
-from urllib.parse import unquote
+from typing import cast
 
-import attrs
 import trio
 
-from . import jsonrpc, logs, schema, translate
-from .handler import Call, InputRequired, Session, ToolError
-from .input_requests import StateSigner
+from . import failures, jsonrpc, mcp_headers
+from .events import MAX_SUBJECT
+from .handler import Call, Owner, ToolError
+from .input_requests import InputRequired, StateSigner
 from .jsonrpc import INVALID_PARAMS, Json, RpcError, expect, without_none
 from .lifecycle import VERSION
-from .mcp_headers import Mirrors
 from .metrics import Metrics
-from .revisions import TASKS
+from .revisions import LISTS, TASKS
 from .settings import Settings, UsageError
-from .subscriptions import LIST_EVENTS, MAX_SUBJECT, Fanout, Listener
-from .tasks import Tasks
+from .subscriptions import Fanout, Listener
+from .tasks import TaskTable
 from .toolset import Item, Kind, Toolset
+from .translate import tool_error
 
-TOP_TIER = 3
 MAX_COMPLETIONS = 100
 CAPABILITIES = {
     "tools": {"listChanged": True},
@@ -35,52 +32,40 @@ CAPABILITIES = {
 }
 
 
-@attrs.frozen
-class ExpandTools:
-    tier: Literal["2", "3"] = schema.param("The tier to show")
-
-
 class Server:
+    """Answers each method from the tools, prompts and resources of its toolsets."""
+
     def __init__(self, toolsets: Sequence[Toolset], settings: Settings, metrics: Metrics) -> None:
+        names = collections.Counter(name for each in toolsets for name in each.items["tools"])
+        if repeated := [name for name, count in names.items() if count > 1]:
+            raise UsageError(f"two toolsets have a tool named {repeated[0]}")
         self.info = {"name": settings.name, "version": VERSION}
-        self.fanout = Fanout()
-        self._settings, self._metrics = settings, metrics
-        self._tasks = Tasks(settings, self.fanout)
+        self._toolsets, self._settings, self._metrics = toolsets, settings, metrics
+        self._fanout = Fanout()
+        self._tasks = TaskTable(settings, self._fanout.publish)
         self._signer = StateSigner(settings.state_secret)
-        self._active = 0
-        self._tiers = Toolset()
-        self._tiers.tool("expand_tools", read_only=True)(self._expand_tools)
-        self._toolsets = [*toolsets, self._tiers]
+        self._active_tool_calls = 0
         self._methods: dict[str, Callable[[Call], Awaitable[Json]]] = {
             "tools/call": self._call_tool,
             "prompts/get": self._get_prompt,
             "resources/read": self._read_resource,
             "completion/complete": self._complete,
             "server/discover": self._discover,
-            **dict.fromkeys(translate.LISTS, self._list),
-            **dict.fromkeys(("tasks/get", "tasks/update", "tasks/cancel"), self._task_method),
+            **dict.fromkeys(LISTS, self._list),
+            **dict.fromkeys(("tasks/get", "tasks/update", "tasks/cancel"), self._tasks.handle),
         }
-        names = collections.Counter(name for t in self._toolsets for name in t.items["tools"])
-        if twice := [name for name, count in names.items() if count > 1]:
-            raise UsageError(f"two toolsets have a tool named {twice[0]}")
-        metrics.gauges["tool_calls_active"] = lambda: self._active
-        metrics.gauges["tasks_active"] = self._tasks.running
-        for toolset in toolsets:
-            metrics.gauges |= toolset.gauges
+        metrics.add_gauge("tool_calls_active", lambda: self._active_tool_calls)
+        metrics.add_gauge("tasks_active", self._tasks.count_running)
+
+    # The Handler interface
 
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
-        for toolset in self._toolsets:
-            toolset.watchers.append(self.fanout.publish)
-        try:
-            async with trio.open_nursery() as nursery:
-                for toolset in self._toolsets:
-                    for service in toolset.services:
-                        nursery.start_soon(service)
-                await nursery.start(self._tasks.run)
-                task_status.started()
-        finally:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._fanout.run)
+            await nursery.start(self._tasks.run)
             for toolset in self._toolsets:
-                toolset.watchers.remove(self.fanout.publish)
+                await nursery.start(toolset.run, self._fanout.publish, self._metrics)
+            task_status.started()
 
     def handle(self, call: Call) -> Awaitable[Json]:
         if not (method := self._methods.get(call.method)):
@@ -93,207 +78,184 @@ class Server:
     async def subscribe(self, call: Call, listener: Listener, wanted: Json) -> Json:
         if "taskIds" in wanted:
             call.require_tasks()
-            own = [id for id in wanted["taskIds"] if self._tasks.find(id, call.principal)]
-            wanted = wanted | {"taskIds": own}
-        self.fanout.subscribe(listener, wanted)
+            own_tasks = [id for id in wanted["taskIds"] if self._tasks.find(id, call.principal)]
+            wanted = wanted | {"taskIds": own_tasks}
+        listener.subscribe(self._fanout, wanted)
         return wanted
 
-    async def mirrors(self, call: Call) -> Mirrors:
-        tool = self._find("tools", expect(call.params, "name", str))
-        return tool.mirrors if tool else ()
+    async def mirrored_arguments(self, call: Call) -> Json:
+        tool = self.find("tools", expect(call.params, "name", str))
+        if not (tool and tool.mirrors):
+            return {}
+        arguments = tool.normalize_arguments(expect(call.params, "arguments", dict, {}))
+        return mcp_headers.mirrored_arguments(tool.mirrors, arguments)
 
-    def session_ended(self, session: Session) -> None:
+    def release(self, owner: Owner) -> None:
+        self._tasks.release(owner)
         for toolset in self._toolsets:
-            for hook in toolset.session_hooks:
-                hook(session)
+            toolset.release(owner)
+
+    def release_tenant(self, tenant: str) -> None:
+        for toolset in self._toolsets:
+            toolset.release_tenant(tenant)
 
     def busy(self) -> bool:
-        return bool(self._tasks.running()) or any(toolset.busy() for toolset in self._toolsets)
+        return self._tasks.count_running() > 0 or any(each.busy() for each in self._toolsets)
 
-    def _find(self, kind: Kind, key: str) -> Item | None:
+    # Discovery and lists
+
+    def find(self, kind: Kind, key: str) -> Item | None:
         for toolset in self._toolsets:
             if item := toolset.items[kind].get(key):
                 return item
         return None
 
-    def _visible(self, kind: Kind, call: Call) -> list[Item]:
-        tier, scopes = call.session.tier if call.session else TOP_TIER, call.principal.scopes
-        return [
-            item
-            for toolset in self._toolsets
-            if toolset is not self._tiers or tier < TOP_TIER
-            for item in toolset.items[kind].values()
-            if item.tier <= tier and item.scope in scopes
-        ]
+    def visible(self, kind: Kind, call: Call) -> list[Item]:
+        """Return the items that the caller's scopes allow, in the order of their declaration."""
+        items = [item for each in self._toolsets for item in list(each.items[kind].values())]
+        scopes = call.principal.scopes
+        return sorted((item for item in items if item.scope in scopes), key=lambda item: item.order)
 
     async def _discover(self, call: Call) -> Json:
-        instructions = "\n\n".join(filter(None, (t.instructions for t in self._toolsets)))
-        result = without_none(capabilities=CAPABILITIES, instructions=instructions or None)
-        return result | {"cacheScope": "public"}
+        instructions = "\n\n".join(
+            each.instructions for each in self._toolsets if each.instructions
+        )
+        return without_none(
+            capabilities=CAPABILITIES, instructions=instructions or None, cacheScope="public"
+        )
 
     async def _list(self, call: Call) -> Json:
         """A cursor names the last item given, so a page skips nothing when the list changes."""
-        kind = cast(Kind, translate.LISTS[call.method])
-        label, _, after = expect(call.params, "cursor", str, f"{kind}-0").partition("-")
-        if label != kind or not (after.isascii() and after.isdigit() and len(after) < 20):
-            raise RpcError(INVALID_PARAMS, "Invalid params: 'cursor' is not one of this list's")
-        last, size = int(after), self._settings.page_size
-        items = [item for item in self._visible(kind, call) if item.order > last]
-        items.sort(key=lambda item: item.order)
-        return {
-            kind: [item.listing for item in items[:size]],
-            **without_none(
-                nextCursor=f"{kind}-{items[size - 1].order}" if len(items) > size else None
-            ),
-            "cacheScope": "private" if kind == "tools" else "public",  # Tools vary by scope.
-        }
+        kind = cast(Kind, LISTS[call.method])
+        label, _, position = expect(call.params, "cursor", str, f"{kind}-0").partition("-")
+        if label != kind or not (position.isascii() and position.isdigit() and len(position) < 20):
+            raise jsonrpc.invalid_params("'cursor' is not one of this list's")
+        last = int(position)
+        remaining = [item for item in self.visible(kind, call) if item.order > last]
+        page = remaining[: self._settings.page_size]
+        result: Json = {kind: [item.listing for item in page]}
+        if len(page) < len(remaining):
+            result["nextCursor"] = f"{kind}-{page[-1].order}"
+        result["cacheScope"] = "private" if kind == "tools" else "public"  # Tools vary by scope.
+        return result
 
-    async def _call_tool(self, call: Call) -> Json:
+    # Tools, prompts and resources
+
+    def _call_tool(self, call: Call) -> Awaitable[Json]:
         name = expect(call.params, "name", str)
-        if not (tool := self._find("tools", name)):
+        if not (tool := self.find("tools", name)):
             raise RpcError(INVALID_PARAMS, f"Unknown tool: {name[:200]}")
-        if call.capabilities and call.takes_tasks():
-            return await self._tasks.call(call, functools.partial(self._run_tool, call, name, tool))
-        return await self._run_tool(call, name, tool)
+        if call.takes_tasks():
+            return self._tasks.call(call, functools.partial(self.run_tool, call, tool))
+        return self.run_tool(call, tool)
 
-    async def _run_tool(self, call: Call, name: str, tool: Item) -> Json:
-        outcome = "error"
-        self._active += 1
+    async def run_tool(self, call: Call, tool: Item) -> Json:
+        """Run a tool. Its failures are results, so that the model can read them."""
+        name, outcome = tool.listing["name"], "error"
+        self._active_tool_calls += 1
         try:
             if tool.scope not in call.principal.scopes:
-                return translate.tool_error(
-                    f"Forbidden: tool '{name}' requires scope '{tool.scope}'."
-                )
+                return tool_error(f"Forbidden: tool '{name}' requires scope '{tool.scope}'.")
             try:
                 arguments = tool.read_arguments(expect(call.params, "arguments", dict, {}))
             except ValueError as error:
-                return translate.tool_error(f"Error: {error}")
-            if tool.tier > 1:
-                self._raise_tier(call, tool.tier)
+                return tool_error(f"Error: {error}")
+            self._restore_inputs(call)
             try:
-                self._recall(call)
                 result = tool.tool_result(await tool.function(call, *arguments))
-            except BaseException as raised:
-                result = self._interrupted(call, raised)
+            except BaseException as error:
+                result = self._result_after(error, call)
             outcome = "error" if result.get("isError") else result.get("resultType", "success")
             return result
-        except trio.Cancelled:
+        except (trio.Cancelled, BaseExceptionGroup):
             outcome = "cancelled"
             raise
         finally:
-            self._active -= 1
+            self._active_tool_calls -= 1
             self._metrics.tool_calls.add(outcome, name)
-
-    def _recall(self, call: Call) -> None:
-        """Take the answers of earlier rounds out of `requestState`."""
-        if "requestState" in call.params:
-            state = expect(call.params, "requestState", str)
-            call.answers = self._signer.verify(state, call.principal.id, call.method, call.params)
-
-    def _interrupted(self, call: Call, raised: BaseException) -> Json:
-        """The result of a function that raised. What has no result is raised again."""
-        error = raised
-        while isinstance(error, BaseExceptionGroup) and not error.subgroup(trio.Cancelled):
-            error = error.exceptions[0]  # It came out of the function's own nursery.
-        if isinstance(error, InputRequired):
-            state = self._signer.sign(call.answers, call.principal.id, call.method, call.params)
-            questions = {
-                k: translate.question(q, call.revision) for k, q in error.questions.items()
-            }
-            return {
-                "resultType": "input_required",
-                "inputRequests": questions,
-                "requestState": state,
-            }
-        if isinstance(error, RpcError) or not isinstance(error, Exception | SystemExit):
-            raise error
-        message = str(error)
-        if not isinstance(error, ToolError):
-            name = call.params.get("name") or call.params.get("uri")
-            logs.log.error("%s of %s raised %s", call.method, name, logs.describe(error))
-            message = logs.redact(f"Error: {type(error).__name__}: {error}")
-        if call.method != "tools/call":
-            raise RpcError(jsonrpc.INTERNAL_ERROR, message)
-        return translate.tool_error(message)
-
-    def _raise_tier(self, call: Call, tier: int) -> None:
-        if call.session and call.session.tier < tier:
-            call.session.tier = tier
-            call.session.listener.offer([LIST_EVENTS["tools"]])
-
-    async def _expand_tools(self, call: Call, args: ExpandTools) -> str:
-        """Show more tools. Tier 2 adds the specialist ones, and tier 3 shows all."""
-        before = {item.order for item in self._visible("tools", call)}
-        self._raise_tier(call, int(args.tier))
-        tools = self._visible("tools", call)
-        added = [item.listing for item in tools if item.order not in before]
-        tier = call.session.tier if call.session else TOP_TIER
-        report = f"Tool tier expanded to {tier}. Now exposing {len(tools)} tools."
-        return f"{report}\n\n{json.dumps(added)}" if added else report
 
     async def _get_prompt(self, call: Call) -> Json:
         name = expect(call.params, "name", str)
-        if not (prompt := self._find("prompts", name)):
+        if not (prompt := self.find("prompts", name)):
             raise RpcError(INVALID_PARAMS, f"Unknown prompt: {name[:200]}")
         try:
             arguments = prompt.read_arguments(expect(call.params, "arguments", dict, {}))
         except ValueError as error:
             raise RpcError(INVALID_PARAMS, str(error)) from None
+        self._restore_inputs(call)
         try:
-            self._recall(call)
             return prompt.prompt_result(await prompt.function(call, *arguments))
-        except BaseException as raised:
-            return self._interrupted(call, raised)
-
-    def _locate(self, uri: str) -> tuple[Item | None, dict[str, str]]:
-        if (resource := self._find("resources", uri)) or len(uri) > MAX_SUBJECT:
-            return resource, {}
-        for toolset in self._toolsets:
-            for template in toolset.items["resourceTemplates"].values():
-                if template.pattern and (found := template.pattern.fullmatch(uri)):
-                    return template, {k: unquote(v) for k, v in found.groupdict().items()}
-        return None, {}
+        except BaseException as error:
+            return self._result_after(error, call)
 
     async def _read_resource(self, call: Call) -> Json:
         uri = expect(call.params, "uri", str)
         resource, variables = self._locate(uri)
+        self._restore_inputs(call)
         try:
-            self._recall(call)
             if resource and (value := await resource.function(call, **variables)) is not None:
                 # What depends on an answer must not be cached (2026-07-28, Caching, Cache Key).
-                return resource.resource_result(uri, value) | (
-                    {} if call.answers else resource.cache
-                )
-        except BaseException as raised:
-            return self._interrupted(call, raised)
-        missing = RpcError(INVALID_PARAMS, "Resource not found", {"uri": uri})
-        raise translate.error(missing, call.method, call.revision)
+                caching = {} if call.used_input else resource.cache
+                return resource.resource_result(uri, value) | caching
+        except BaseException as error:
+            return self._result_after(error, call)
+        raise jsonrpc.RevisedError(INVALID_PARAMS, "Resource not found", {"uri": uri})
+
+    def _locate(self, uri: str) -> tuple[Item | None, dict[str, str]]:
+        """Return the resource or the template that has this URI, and the template's variables."""
+        if (resource := self.find("resources", uri)) or len(uri) > MAX_SUBJECT:
+            return resource, {}
+        for toolset in self._toolsets:
+            for template in list(toolset.items["resourceTemplates"].values()):
+                if (variables := template.match(uri)) is not None:
+                    return template, variables
+        return None, {}
 
     async def _complete(self, call: Call) -> Json:
         ref, argument = expect(call.params, "ref", dict), expect(call.params, "argument", dict)
         name, typed = expect(argument, "name", str), expect(argument, "value", str)
         if ref.get("type") == "ref/prompt":
-            item = self._find("prompts", expect(ref, "name", str))
+            item = self.find("prompts", expect(ref, "name", str))
         else:
             uri = expect(ref, "uri", str)
-            item = self._find("resourceTemplates", uri) or self._find("resources", uri)
+            item = self.find("resourceTemplates", uri) or self.find("resources", uri)
         if not item:
-            raise RpcError(INVALID_PARAMS, "Invalid params: 'ref' names no prompt or resource")
-        source: Any = item.completions.get(name, ())
-        if callable(source):
-            values = list(await source(call, typed))
-        else:
-            values = [value for value in source if value.casefold().startswith(typed.casefold())]
-        more = len(values) > MAX_COMPLETIONS
-        return {
-            "completion": {
-                "values": values[:MAX_COMPLETIONS],
-                "total": len(values),
-                "hasMore": more,
-            }
-        }
+            raise jsonrpc.invalid_params("'ref' names no prompt or resource")
+        try:
+            values = await item.complete(call, name, typed)
+        except BaseException as error:
+            return self._result_after(error, call)
+        shown = values[:MAX_COMPLETIONS]
+        return {"completion": {"values": shown, "total": len(values), "hasMore": shown != values}}
 
-    def _task_method(self, call: Call) -> Awaitable[Json]:
-        if not call.revision.extensions:
-            raise jsonrpc.not_found(call.method)
-        return self._tasks.handle(call)
+    def _restore_inputs(self, call: Call) -> None:
+        if "requestState" in call.params:
+            state = expect(call.params, "requestState", str)
+            call.restore_inputs(self._signer.verify(state, *_binding(call)))
+
+    def _result_after(self, raised: BaseException, call: Call) -> Json:
+        """Turn what an author's function raised into a result, or raise it as an RpcError."""
+        failures.raise_if_cancelled(raised, call.method)
+        error = failures.unwrap(raised)
+        if isinstance(error, RpcError):
+            raise error
+        if isinstance(error, InputRequired):
+            return {
+                "resultType": "input_required",
+                "inputRequests": error.requests,
+                "requestState": self._signer.sign(error.state, *_binding(call)),
+            }
+        if isinstance(error, ToolError):
+            message = str(error)
+        else:
+            subject = call.params.get("name") or call.params.get("uri") or "an argument"
+            what = f"{call.method} of {subject} raised an exception"
+            message = f"Error: {failures.report(error, what, call.principal)}"
+        if call.method != "tools/call":
+            raise RpcError(jsonrpc.INTERNAL_ERROR, message)
+        return tool_error(message)
+
+
+def _binding(call: Call) -> tuple[str, str, Json]:
+    """Return what a `requestState` is valid for: this credential, making this request."""
+    return call.principal.id, call.method, call.params

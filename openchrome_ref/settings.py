@@ -167,6 +167,18 @@ class Settings:
     workspace_idle: float = setting(1800, duration, "--workspace-idle ~WORKSPACE_IDLE_MS",
         "Close a workspace that was not used for this long")
     max_tabs: int = setting(50, whole(1), "--max-tabs ~MAX_TABS", "Tabs for each tenant")
+    max_chromes: int = setting(16, whole(1), "--max-chromes ~MAX_CHROMES",
+        "Chrome processes for all API-key tenants together")
+    chrome_idle: float = setting(60, duration, "--chrome-idle ~CHROME_IDLE_MS",
+        "Stop a tenant's Chrome once it has had no workspace for this long")
+    chrome_user: str = setting("nobody", str, "--chrome-user ~CHROME_USER",
+        "Under root, the user that a tenant's Chrome runs as")
+    allow_hosts: tuple[str, ...] = setting((), _names, "--allow-host ~ALLOW_HOSTS",
+        "The only hosts that pages may reach: exact names, addresses or *.example.com")
+    allow_networks: tuple[str, ...] = setting((), _names, "--allow-network ~ALLOW_NETWORKS",
+        "Private ranges, such as 10.1.0.0/16, that tenants' pages may reach")
+    blocked_domains: tuple[str, ...] = setting((), _names, "--blocked-domains ~BLOCKED_DOMAINS",
+        "Hosts that pages may not reach; * stays within one label")
     # fmt: on
 
     def __attrs_post_init__(self) -> None:

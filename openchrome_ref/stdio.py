@@ -1,217 +1,147 @@
 """The stdio transport: one message on each line of a pipe, a socket, a file or a terminal.
 
-The task that reads a line also answers it, which saves a trip round the loop. trio cannot move a
-call to another task, so when a call has to wait, it is the reading that is handed on.
+The task that reads a line also answers it. If the call has to wait, that task stays with the
+call, and a new task takes over the reading.
 """
 
 import collections
-import contextlib
-import io
 import os
-import stat
-import sys
-import types
-from collections.abc import Callable, Coroutine, Generator, Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import trio
 
-from . import jsonrpc
+from . import jsonrpc, lines
+from .concurrency import run_eagerly
 from .dispatch import Dispatcher
-from .handler import Channel, Running, Session
+from .handler import OPERATOR, Envelope
 from .logs import log
-from .revisions import Revision
+from .standard_streams import is_pipe, nonblocking
 from .writer import Writer
 
-MAX_UNSENT = 32 * 1024 * 1024  # Bytes of replies that may wait before reading stops.
-_READ = 64 * 1024
-_TOGETHER = 8  # Replies to lines that came together, in one write.
-_IN_A_ROW = 64  # Lines answered before the other tasks get a turn.
+MAX_UNSENT = 32 * 1024 * 1024  # Reading pauses while this many bytes of replies wait.
+_READ_SIZE = 64 * 1024
+_LINES_IN_A_TURN = 64  # After answering this many, the reader lets other tasks run.
+_ENVELOPE = Envelope("stdio", OPERATOR, {})
 
 
-def claim() -> tuple[int, int]:
-    """Take stdin and stdout for the protocol alone.
+class StdioTransport:
+    """Serves one host. It is also the `MessageStream` that all the host's requests share."""
 
-    From here on, whatever this process or a child of it prints goes to stderr, and they read
-    nothing. What was printed earlier and is still buffered goes to stderr too.
-    """
-    while (nothing := os.open(os.devnull, os.O_RDWR)) <= 2:
-        os.set_inheritable(nothing, True)  # It stands in for a standard stream that was closed.
-    private = os.dup(0), os.dup(1)
-    os.dup2(nothing, 0)
-    os.dup2(2, 1)
-    os.close(nothing)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(line_buffering=True)
-    return private
+    backpressure: Writer
 
-
-@contextlib.contextmanager
-def borrow() -> Iterator[tuple[int, int]]:
-    """Like `claim`, in a program that goes on afterwards."""
-    private = claim()
-    try:
-        yield private
-    finally:
-        sys.stdout.flush()
-        for standard, fd in enumerate(private):
-            os.dup2(fd, standard)
-            os.close(fd)
-
-
-def is_pipe(fd: int) -> bool:
-    """Whether another process holds the far end."""
-    mode = os.fstat(fd).st_mode
-    return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
-
-
-@types.coroutine
-def _on_first_wait(
-    work: Coroutine[Any, Any, None], callback: Callable[[], None]
-) -> Generator[Any, Any, bool]:
-    """Run the work in this task, calling back if it has to wait. True if it had to."""
-    try:
-        request = work.send(None)
-    except StopIteration:
-        return False
-    callback()
-    try:
-        while True:
-            request = work.send((yield request))  # trio resumes a task only with `send`.
-    except StopIteration:
-        return True
-
-
-class Pipe:
     def __init__(self, dispatcher: Dispatcher, fds: tuple[int, int], drain_timeout: float) -> None:
-        self.running: Running = {}
-        self.session: Session | None = None
-        self.revision: Revision | None = None  # The last one spoken, for a line that is unreadable.
+        self.lost_output = False  # Something that was sent never reached the host.
         self._dispatcher, self._drain_timeout = dispatcher, drain_timeout
-        self._in, self._out = fds
-        self._waits = is_pipe(self._in) or os.isatty(self._in)  # A file is always ready.
-        self._splitter = jsonrpc.Lines()
+        self._stdin, self._stdout = fds
+        self._can_poll = is_pipe(self._stdin) or os.isatty(self._stdin)  # A file is always ready.
+        self._splitter = lines.LineSplitter()
         self._lines: collections.deque[bytes | None] = collections.deque()
-        self._ended = False
-        self._calls = trio.CancelScope()
+        self._at_eof = False
+        self._all_read = trio.Event()
+        self._serving = trio.CancelScope()
 
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
-        """Serve until stdin has ended and its calls are answered, or stdout is closed."""
-        if os.isatty(self._in):
+        """Serve until stdin has ended and the host has read every reply, or stdout is closed."""
+        if os.isatty(self._stdin):
             log.info("waiting for JSON-RPC messages on stdin, one on each line; see --help")
-        blocking = os.get_blocking(self._out)
-        # A terminal is shared with the shell, which must not find it changed.
-        os.set_blocking(self._out, blocking and not is_pipe(self._out))
-        try:
-            async with trio.open_nursery() as writer:
-                self.writer = Writer(self._out, writer, self._lost)
+        with nonblocking(self._stdout):
+            async with trio.open_nursery() as background:
+                self.backpressure = Writer(self._stdout, background, self._on_stdout_closed)
+                background.start_soon(self._enforce_drain_time)
                 task_status.started()
-                with self._calls:
-                    async with trio.open_nursery() as self._nursery:
-                        self._nursery.start_soon(self._read)
-                    await self._dispatcher.handler.fanout.settle()
-                if self.session:
-                    self.session.end()
-                with trio.move_on_after(self._drain_timeout):
-                    await self.writer.drain()
-                self.writer.close()
-        finally:
-            os.set_blocking(self._out, blocking)
-
-    def _lost(self) -> None:
-        log.error("stdout is closed, so the stdio transport ends")
-        self._calls.cancel()
+                try:
+                    with self._serving:
+                        async with trio.open_nursery() as self._readers:
+                            self._readers.start_soon(self._read_and_answer)
+                    await self._dispatcher.close("stdio")
+                    await self.backpressure.drain()  # A slow host gets as long as it needs.
+                finally:
+                    if unsent := self.backpressure.queued:
+                        log.error("the host did not read the last %d bytes of replies", unsent)
+                        self.lost_output = True
+                    self.backpressure.close()
+                background.cancel_scope.cancel()
 
     def send(self, messages: Sequence[bytes]) -> None:
-        self.writer.write(b"\n".join((*messages, b"")))
+        self.backpressure.write(lines.frame(messages))
 
-    async def _read(self) -> None:
+    def _on_stdout_closed(self) -> None:
+        log.error("stdout is closed, so the stdio transport ends")
+        self.lost_output = True
+        self._serving.cancel()
+
+    async def _read_and_answer(self) -> None:
+        # One cancel scope serves call after call, until a call waits or is cancelled.
         with trio.CancelScope() as scope:
-            await self._answer_lines(scope)
+            while await self._wait_for_line():
+                line, responder = self._lines.popleft(), StdioResponder(self, scope)
+                if line is None:
+                    self._dispatcher.refuse_unreadable(jsonrpc.too_large(), _ENVELOPE, responder)
+                    continue
+                answering = self._dispatcher.receive(line, _ENVELOPE, responder)
+                if await run_eagerly(answering, before_waiting=self._start_reader):
+                    return
+                if scope.cancel_called:  # The call cancelled itself without ever waiting.
+                    return self._start_reader()
+            self._dispatcher.wind_down("stdio", "stdin has ended")
+            self._all_read.set()
 
-    async def _answer_lines(self, scope: trio.CancelScope) -> None:
-        in_a_row = 0
-        while self._lines or not self._ended:
-            in_a_row += 1
-            if self.writer.queued > MAX_UNSENT:
-                await self.writer.drain()
-            if not self._lines:
-                await self._fill()
-                in_a_row = 0
-                continue
-            if not in_a_row % _IN_A_ROW:
-                self.writer.flush()
+    def _start_reader(self) -> None:
+        self._readers.start_soon(self._read_and_answer)
+
+    async def _wait_for_line(self) -> bool:
+        """Wait until a line is ready, and there is room for its reply. Return False at the end."""
+        if self.backpressure.queued > MAX_UNSENT:
+            await self.backpressure.drain()
+        if self._lines and len(self._lines) % _LINES_IN_A_TURN == 0:
+            await trio.lowlevel.checkpoint()
+        while not self._lines and not self._at_eof:
+            if self._can_poll:
+                await trio.lowlevel.wait_readable(self._stdin)
+            else:
                 await trio.lowlevel.checkpoint()
-            line, channel = self._lines.popleft(), _Line(self, scope)
-            channel.more_follow = bool(self._lines and in_a_row % _TOGETHER)
-            if line is None:
-                self._dispatcher.refuse(jsonrpc.too_large(), channel)
-            elif await _on_first_wait(self._dispatcher.receive(line, channel), channel.waits):
-                return
-            elif scope.cancel_called:  # The call cancelled itself, and never waited.
-                return channel.waits()
-        self._wind_down()
+            self._read()
+        return bool(self._lines)
 
-    def hand_on(self) -> None:
-        self.writer.flush()
-        self._nursery.start_soon(self._read)
-
-    async def _fill(self) -> None:
-        await (trio.lowlevel.wait_readable(self._in) if self._waits else trio.lowlevel.checkpoint())
+    def _read(self) -> None:
         try:
-            data = os.read(self._in, _READ)
+            data = os.read(self._stdin, _READ_SIZE)
         except BlockingIOError:
             return
         except OSError as error:
             log.error("stdin failed: %s", error.strerror)
             data = b""
         self._lines += self._splitter.feed(data)
-        self._ended = not data
-
-    def _wind_down(self) -> None:
-        """Stdin has ended: nothing can be cancelled or answered any more."""
-        self._dispatcher.end_subscriptions(_Line.transport)
-        if self.session:
-            self.session.stop_asking("stdin has ended")
-        self._nursery.start_soon(self._enforce_drain_time)
+        self._at_eof = not data
 
     async def _enforce_drain_time(self) -> None:
-        with trio.move_on_after(self._drain_timeout):
-            while len(self._nursery.child_tasks) > 1:
-                await trio.sleep(0.002)
-            return
-        self._dispatcher.out_of_time.add(_Line.transport)
-        self._calls.cancel()
+        """Once stdin has ended, the host can no longer cancel a call, so the server must."""
+        await self._all_read.wait()
+        await trio.sleep(self._drain_timeout)
+        self._dispatcher.cut_off("stdio")
 
 
-class _Line(Channel):
-    transport = "stdio"
-    more_follow = False  # Whether the reply can wait for that of the next line.
+class StdioResponder:
+    """The `Responder` for one line."""
 
-    def __init__(self, pipe: Pipe, scope: trio.CancelScope) -> None:
-        self._pipe, self.scope = pipe, scope
-        self.running, self.revision = pipe.running, pipe.revision
-        self.session_id = pipe.session.id if pipe.session else None
+    def __init__(self, transport: StdioTransport, scope: trio.CancelScope) -> None:
+        self.shared_stream = transport
+        self.backpressure = transport.backpressure
+        self.can_stream = True  # Until the reply.
+        self._scope = scope
 
-    def waits(self) -> None:
-        self.more_follow = False
-        self._pipe.hand_on()
+    def send(self, messages: Sequence[bytes]) -> None:
+        if self.can_stream:
+            self.shared_stream.send(messages)
 
-    def stream(self) -> Pipe:
-        return self._pipe
-
-    def reply(self, message: bytes | None, status: int = 200) -> None:
-        pipe, session = self._pipe, self.session
+    def reply(self, message: bytes | None, *, status: int = 200, retry_after: int = 0) -> None:
+        if self.can_stream and message:
+            self.backpressure.write(message + b"\n")
         self.can_stream = False
-        if message:
-            pipe.revision = self.revision
-            pipe.writer.hold(message + b"\n")
-        if not self.more_follow:
-            pipe.writer.flush()
-        if session and session.id != self.session_id and not session.ended:
-            session.listener.attach(pipe)  # Only now, so that nothing comes before the handshake.
 
-    def opened(self, session: Session) -> None:
-        if self._pipe.session:
-            self._pipe.session.end()
-        self._pipe.session = session
+    def cancel(self) -> None:
+        if self.can_stream:
+            self._scope.cancel()
+
+    def hang_up(self) -> None:
+        pass

@@ -1,236 +1,201 @@
-"""Streamable HTTP: POST, GET and DELETE on the MCP endpoint, for a caller that `daemon` let in."""
+"""The Streamable HTTP transport: each POST has one message, and is answered with JSON or SSE.
+
+It is written against `HttpRequest`, so any HTTP server can carry it. Closing the connection
+cancels the call (2026-07-28, Cancellation).
+"""
 
 import functools
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, Protocol
 
-from . import heads, jsonrpc, limits, mcp_headers, sse
+from . import jsonrpc, limits, sse
 from .dispatch import Dispatcher
-from .handler import Channel, Principal, Session
-from .heads import HttpError
-from .http11 import JSON, Connection
+from .handler import Envelope, MessageStream, Principal
 from .jsonrpc import MAX_MESSAGE, RpcError
-from .metrics import Metrics
-from .revisions import REVISIONS
-from .settings import Settings
-from .streams import Memory, Stream
-from .subscriptions import Listener
+from .writer import Backpressure
 
 TENANT_UPLOADS = 1024 * 1024 * 1024  # Bytes of bodies that one tenant may be sending at once.
+JSON = (("Content-Type", "application/json"),)
+_SSE = (
+    ("Content-Type", "text/event-stream"),
+    ("Cache-Control", "no-cache"),
+    ("X-Accel-Buffering", "no"),
+)
+
+Headers = tuple[tuple[str, str], ...]
+
+
+class HttpRequest(Protocol):
+    """One HTTP request, and the means to answer it. If the client leaves, its task is cancelled."""
+
+    method: str
+    path: str
+    headers: Mapping[str, str]  # Names are in lower case, and repeats are joined with commas.
+    content_length: int | None
+    status: int  # Of the response, once it has begun.
+
+    @property
+    def backpressure(self) -> Backpressure: ...
+
+    async def body(self, limit: int) -> bytes | None:
+        """Return the body, or None as soon as it is known to be larger than the limit."""
+
+    def add_headers(self, headers: Headers) -> None:
+        """Add headers to whichever response this request gets."""
+
+    def respond(self, status: int, headers: Headers = (), body: bytes = b"") -> None: ...
+
+    def start_stream(self, headers: Headers, heartbeat: bytes, interval: float) -> None:
+        """Begin a streamed response. `heartbeat` is written to it every `interval` seconds."""
+
+    def write(self, data: bytes) -> None: ...
+
+    def end_stream(self, *, close_connection: bool = False) -> None: ...
+
+    def cancel(self) -> None:
+        """Cancel the task that is answering. It can still respond."""
+
+    def abort(self) -> None:
+        """Cancel the task that is answering, and drop the connection."""
+
+    def outlive_client(self, when_slow: Callable[[], object] | None) -> None:
+        """Keep running if the client leaves. Call `when_slow` if no response begins in a second."""
+
+
+class Endpoint:
+    """Takes the POSTs of callers who have been authenticated."""
+
+    def __init__(self, dispatcher: Dispatcher, keepalive: float) -> None:
+        self._dispatcher, self._keepalive = dispatcher, keepalive
+        self._uploads = limits.Quota("bytes being uploaded", TENANT_UPLOADS)
+
+    async def post(self, request: HttpRequest, principal: Principal) -> None:
+        envelope = Envelope("http", principal, request.headers)
+        responder = HttpResponder(request, self._keepalive)
+        try:
+            # No variable holds the body, so it is freed once it has been parsed.
+            await self._dispatcher.receive(
+                await self._read_body(request, principal.tenant), envelope, responder
+            )
+        except RpcError as error:
+            self._dispatcher.refuse_unreadable(error, envelope, responder)
+
+    async def _read_body(self, request: HttpRequest, tenant: str) -> bytes:
+        size = min(request.content_length or MAX_MESSAGE, MAX_MESSAGE)
+        self._uploads.take(tenant, size)
+        try:
+            body = await request.body(MAX_MESSAGE)
+        finally:
+            self._uploads.give(tenant, size)
+        if body is None:
+            raise jsonrpc.too_large()
+        return body
 
 
 class Accept(NamedTuple):
-    json: bool
+    """Which of the two response types a client accepts."""
+
+    json: bool  # Also true if it accepts neither.
     sse: bool
-    names_sse: bool  # Not only through a wildcard, as curl does.
+    names_sse: bool  # It names the type, and does not only send a wildcard as curl does.
 
 
 @functools.lru_cache(64)
 def read_accept(value: str) -> Accept:
-    kinds = {}
+    accepted = {}
     for entry in value.lower().replace(" ", "").split(","):
-        kind, *parameters = entry.split(";")
-        kinds[kind] = not any(p.startswith("q=0") and not p[2:].strip("0.") for p in parameters)
-    anything = kinds.get("*/*", not value)
-    json = kinds.get("application/json", kinds.get("application/*", anything))
-    events = kinds.get("text/event-stream", kinds.get("text/*", anything))
-    return Accept(json or not events, events, events and "text/event-stream" in kinds)
+        media_type, *parameters = entry.split(";")
+        refused = any(each.startswith("q=0") and not each[2:].strip("0.") for each in parameters)
+        accepted[media_type] = not refused
+    anything = accepted.get("*/*", not value)
+    json = accepted.get("application/json", accepted.get("application/*", anything))
+    events = accepted.get("text/event-stream", accepted.get("text/*", anything))
+    return Accept(json or not events, events, events and "text/event-stream" in accepted)
 
 
-class Endpoint:
-    def __init__(self, dispatcher: Dispatcher, settings: Settings, metrics: Metrics) -> None:
-        self.memory = Memory(settings.sse_keepalive)
-        self.keepalive = settings.sse_keepalive
-        self.metrics = metrics
-        self._dispatcher = dispatcher
-        self._uploads = limits.Quota("bytes being uploaded", TENANT_UPLOADS)
-        self._listening: dict[Listener, list[Stream]] = {}  # Each listener's GETs, newest last.
+class ResponseStream(MessageStream, Protocol):
+    """A stream of messages that is the response to a request."""
 
-    async def post(self, connection: Connection, principal: Principal) -> None:
-        exchange = Exchange(self, connection, principal)
-        if (body := connection.buffered_body()) is None:
-            try:
-                body = await self._upload(connection, principal.tenant)
-            except RpcError as error:
-                self._dispatcher.refuse(error, exchange)
-                return
-        connection.attend(exchange)
-        answering = self._dispatcher.receive(body, exchange)
-        del body  # A call may last for days.
-        try:
-            await answering
-        finally:
-            exchange.close()
+    def finish(self) -> None: ...
 
-    async def _upload(self, connection: Connection, tenant: str) -> bytes:
-        size = min(connection.head.length or MAX_MESSAGE, MAX_MESSAGE)
-        self._uploads.take(tenant, size)
-        try:
-            if (body := await connection.receive_body(MAX_MESSAGE)) is None:
-                raise jsonrpc.too_large()
-            return body
-        finally:
-            self._uploads.give(tenant, size)
-
-    def _join(self, connection: Connection, principal: Principal) -> "Exchange | None":
-        """The exchange of a GET or a DELETE, which only the legacy revisions have."""
-        named = connection.head.headers.get(mcp_headers.VERSION)
-        if not self._dispatcher.legacy or (
-            named in self._dispatcher.served and REVISIONS[named].stateless
-        ):
-            why = "this revision has only POST; subscriptions/listen gives notifications"
-            raise HttpError(
-                405, "Method not allowed", why, heads.render({"Allow": "POST, OPTIONS"})
-            )
-        exchange = Exchange(self, connection, principal)
-        try:
-            self._dispatcher.join(exchange, named)
-        except RpcError as error:
-            self._dispatcher.refuse(error, exchange)
-            return None
-        return exchange
-
-    async def delete(self, connection: Connection, principal: Principal) -> None:
-        if exchange := self._join(connection, principal):
-            if not exchange.session:
-                raise HttpError(400, "Bad request", "Mcp-Session-Id is missing")
-            exchange.session.end()
-            connection.reply(200, JSON, jsonrpc.dumps({"status": "session terminated"}))
-
-    async def get(self, connection: Connection, principal: Principal) -> None:
-        if not (exchange := self._join(connection, principal)):
-            return
-        try:
-            self._dispatcher.refuse_if_draining()
-            self._dispatcher.streams.take(principal.tenant)
-            try:
-                connection.attend(exchange)
-                if exchange.session:
-                    await self._get_in_session(connection, exchange.session)
-                else:
-                    await self._get_broadcasts(connection, exchange)
-            finally:
-                self._dispatcher.streams.give(principal.tenant)
-        except RpcError as error:
-            self._dispatcher.refuse(error, exchange)
-
-    async def _get_broadcasts(self, connection: Connection, exchange: "Exchange") -> None:
-        listener, stream = Listener(exchange.principal.tenant), Stream(self.keepalive)
-        try:
-            await self._dispatcher.follow_lists(exchange, listener)
-            stream.attach(connection)
-            await self._listen(connection, listener, stream)
-        finally:
-            listener.close()
-
-    async def _get_in_session(self, connection: Connection, session: Session) -> None:
-        if event_id := connection.head.headers.get("last-event-id"):
-            stream, place = self.memory.find(session, event_id)
-        else:
-            stream, place = self.memory.open(session, for_call=False), 0
-        if stream.finished and place == stream.count:
-            connection.reply(204)  # How SSE says that there will be no more.
-            return
-        stream.resume(connection, place)
-        session.on_end.append(end := functools.partial(Stream.finish, stream))
-        try:
-            if stream.number % 2:
-                await stream.released()
-            else:
-                await self._listen(connection, session.listener, stream)
-        finally:
-            session.on_end.remove(end)
-            stream.forget(connection)
-            if not (stream.number % 2 or stream.connection):
-                self.memory.shelve(stream)
-
-    async def _listen(self, connection: Connection, listener: Listener, stream: Stream) -> None:
-        """Carry a listener's events. Each goes on one stream: the newest that is open."""
-        connection.chunk(sse.KEEPALIVE)
-        streams = self._listening.setdefault(listener, [])
-        streams.append(stream)
-        listener.attach(stream)
-        try:
-            await stream.released()
-        finally:
-            streams.remove(stream)
-            listener.attach(streams[-1] if streams else None)
-            if not streams:
-                del self._listening[listener]
-
-    def drain(self) -> None:
-        """Let go of the notification streams. Their clients are told to come back."""
-        for streams in self._listening.values():
-            for stream in streams:
-                stream.release()
+    def hang_up(self) -> None: ...
 
 
-class Exchange(Channel):
-    """One request. Its reply is JSON, unless something has to be sent before it."""
+class SseStream:
+    """The `ResponseStream` of 2026-07-28. It cannot be resumed."""
 
-    transport = "http"
-    _stream: Stream | None = None
-    _new: Session | None = None
+    def __init__(self, request: HttpRequest, keepalive: float) -> None:
+        self.backpressure = request.backpressure
+        self._request = request
+        start_sse(request, keepalive)
 
-    def __init__(self, endpoint: Endpoint, connection: Connection, principal: Principal) -> None:
-        self._endpoint, self._connection, self.principal = endpoint, connection, principal
-        self.scope = connection.scope
-        self.headers = fields = connection.head.headers
-        self.session_id = fields.get(mcp_headers.SESSION) or None
-        self._accept = read_accept(fields.get("accept", ""))
-        self.can_stream = self._accept.sse
+    def send(self, messages: Sequence[bytes]) -> None:
+        self._request.write(sse.frame(messages))
 
-    def stream(self) -> Stream:
-        if not self._stream:
-            self._name_new_session()
-            if self.session:
-                self._stream = resumable = self._endpoint.memory.open(self.session, for_call=True)
-                resumable.attach(self._connection)
-                resumable.prime()
-            else:
-                self._stream = Stream(self._endpoint.keepalive)
-                self._stream.attach(self._connection)
+    def finish(self) -> None:
+        self._request.end_stream()
+
+    def hang_up(self) -> None:
+        self._request.end_stream(close_connection=True)
+        self._request.cancel()  # The client has no way to get the rest.
+
+
+def start_sse(request: HttpRequest, keepalive: float) -> None:
+    request.start_stream(_SSE, sse.KEEPALIVE, keepalive)
+
+
+class HttpResponder:
+    """The `Responder` for one POST. It replies with JSON, unless something precedes the reply."""
+
+    shared_stream = None
+
+    def __init__(self, request: HttpRequest, keepalive: float) -> None:
+        self.request = request
+        self.accept = read_accept(request.headers.get("accept", ""))
+        self.can_stream = self.accept.sse
+        self._keepalive = keepalive
+        self._make_stream: Callable[[HttpRequest, float], ResponseStream] = SseStream
+        self._stream: ResponseStream | None = None
+        self._replied = False
+
+    @property
+    def backpressure(self) -> Backpressure:
+        return (self._stream or self.request).backpressure
+
+    def stream_with(self, make_stream: Callable[[HttpRequest, float], ResponseStream]) -> None:
+        """Use another kind of stream, such as one that a client can resume."""
+        self._make_stream = make_stream
+
+    def open_stream(self) -> ResponseStream:
+        self._stream = self._stream or self._make_stream(self.request, self._keepalive)
         return self._stream
 
-    def reply(self, message: bytes | None, status: int = 200) -> None:
-        self.can_stream = False
-        if self._stream is None and (status != 200 or (message and self._accept.json)):
-            self._name_new_session()
-            self._connection.reply(status, JSON if message else b"", message or b"")
-            if status >= 400:
-                self._endpoint.metrics.http_refusals.add(str(status))
-        elif message:
-            self.stream().send([message])
-        elif self._stream is None and not self._accept.sse:
-            self._connection.reply(204)
-        else:  # A cancelled call gets no response: its stream just ends.
-            self.session = None
-            self.stream()
+    def send(self, messages: Sequence[bytes]) -> None:
+        if not self._replied:
+            (self._stream or self.open_stream()).send(messages)
 
-    def close(self) -> None:
+    def reply(self, message: bytes | None, *, status: int = 200, retry_after: int = 0) -> None:
+        if self._replied:
+            return
+        self._replied, self.can_stream = True, False
+        if not self._stream and (status != 200 or (message and self.accept.json)):
+            if retry_after:
+                self.request.add_headers((("Retry-After", str(retry_after)),))
+            self.request.respond(status, JSON if message else (), message or b"")
+        elif message:
+            self.open_stream().send([message])
+        # A cancelled call gets no response. Its stream just ends, or it has no content.
+        elif self.accept.sse:
+            self._stream = self._stream or SseStream(self.request, self._keepalive)
+        elif not self._stream:
+            self.request.respond(204)
         if self._stream:
             self._stream.finish()
 
-    def retry_after(self, seconds: int) -> None:
-        self._connection.extra += heads.render({"Retry-After": str(seconds)})
-
-    def opened(self, session: Session) -> None:
-        self._new = session
-
-    def _name_new_session(self) -> None:
-        if self._new and not self._new.ended:
-            self._connection.extra += heads.render({"Mcp-Session-Id": self._new.id})
+    def cancel(self) -> None:
+        if not self._replied:
+            self.request.cancel()
 
     def hang_up(self) -> None:
-        self.stream().release()
-        if not self.session:
-            self._connection.abort()
-
-    def slow(self) -> None:
-        if self.session and self.can_stream and self._accept.names_sse:
-            self.stream()  # So that the client has an event id, should the connection break.
-
-    def outlives_client(self) -> bool:
-        """In the legacy revisions, a disconnect is not a cancellation."""
-        return bool(
-            self.revision and self.revision.legacy and self._connection.head.method == "POST"
-        )
+        if not self._replied:
+            self.open_stream().hang_up()

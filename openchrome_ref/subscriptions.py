@@ -1,219 +1,206 @@
-"""Listeners and their backlogs: one event to everyone who asked for it and may see it.
+"""`subscriptions/listen`, and fan-out: each event goes to everyone who asked and may see it.
 
-Events only say "look again", so past a bound, repeats fold into one. A slow listener thus misses
-no change, costs bounded memory and slows nobody. One task writes to all the listeners, because
-waking a task for each would cost more than the write.
+One task writes to all listeners, and it never waits for any of them. When a client reads too
+slowly, its events gather in its listener's backlog. An event only says that something changed,
+so a full backlog can keep just the latest event of each topic. A slow client therefore misses no
+change, costs bounded memory, and delays nobody.
 """
 
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Sequence
-from typing import Protocol
+import threading
+from collections.abc import Callable, Sequence
 
-import attrs
 import trio
 
 from . import jsonrpc
+from .events import MAX_SUBJECT, Event, Topic, read_filter, topics_of
+from .handler import Call, Handler, MessageStream
 from .jsonrpc import Json
 from .revisions import SUBSCRIPTION_KEY
-from .writer import Writer
 
-BACKLOG = 10_000  # Events that wait for one listener before repeats fold.
-MAX_SUBJECTS = 1000  # Resources or tasks that one listener follows.
-MAX_SUBJECT = 2048  # Characters in the URI or id of one.
-_WRITE = 256  # Events in one write.
-_TURN = 256  # Writes between two turns of the other tasks.
+BACKLOG = 10_000  # Events that wait for one listener before repeats are merged.
+_EVENTS_IN_A_WRITE = 256  # This is also the backlog of a listener that has no stream.
+_LISTENERS_IN_A_TURN = 256  # After writing to this many, the fan-out lets other tasks run.
 
-# The fields of a subscription's filter, and the notification that each asks for.
-LIST_CHANGES = {
-    "toolsListChanged": "notifications/tools/list_changed",
-    "promptsListChanged": "notifications/prompts/list_changed",
-    "resourcesListChanged": "notifications/resources/list_changed",
-}
-SUBJECTS = {
-    "resourceSubscriptions": "notifications/resources/updated",
-    "taskIds": "notifications/tasks",
-}
-
-Topic = tuple[str, str | None]  # A method, and the resource or task that it is about.
+_kind_of = operator.attrgetter("topic", "tenant")
 
 
-def read_filter(value: Json) -> Json:
-    """The part of a client's filter that asks for something, checked."""
-    wanted: Json = {name: True for name in LIST_CHANGES if value.get(name) is True}
-    for name in SUBJECTS:
-        subjects = jsonrpc.expect(value, name, list, [])
-        if len(subjects) > MAX_SUBJECTS or not all(
-            type(subject) is str and len(subject) <= MAX_SUBJECT for subject in subjects
-        ):
-            rule = f"at most {MAX_SUBJECTS} strings of at most {MAX_SUBJECT} characters"
-            raise jsonrpc.RpcError(jsonrpc.INVALID_PARAMS, f"Invalid params: '{name}' takes {rule}")
-        if subjects:
-            wanted[name] = list(dict.fromkeys(subjects))
-    return wanted
+class Subscriptions:
+    """The open `subscriptions/listen` requests (2026-07-28, Subscriptions)."""
+
+    def __init__(self, handler: Handler) -> None:
+        self._handler = handler
+        self._transports: dict[trio.Event, str] = {}  # By the event that ends each request.
+
+    async def listen(self, call: Call) -> Json:
+        """Stream events until `end` is called, and return the request's result."""
+        encoded_id = jsonrpc.dumps(call.id)
+        if len(encoded_id) > MAX_SUBJECT:  # Every event repeats it.
+            raise jsonrpc.invalid(f"the id is longer than {MAX_SUBJECT} characters")
+        listener, ended = Listener(call.principal.tenant, encoded_id), trio.Event()
+        self._transports[ended] = call.transport
+        try:
+            await self._acknowledge(call, listener)
+            await ended.wait()
+            await listener.catch_up()
+            listener.flush()
+        finally:
+            listener.close()
+            del self._transports[ended]
+        return {"_meta": {SUBSCRIPTION_KEY: call.id}}
+
+    async def _acknowledge(self, call: Call, listener: "Listener") -> None:
+        wanted = read_filter(jsonrpc.expect(call.params, "notifications", dict))
+        granted = await self._handler.subscribe(call, listener, wanted)
+        params = {"notifications": granted, "_meta": {SUBSCRIPTION_KEY: call.id}}
+        acknowledgment = jsonrpc.notification("notifications/subscriptions/acknowledged", params)
+        call.responder.send([acknowledgment])
+        listener.attach(call.responder)
+        call.forget_request()
+
+    def end(self, transport: str) -> None:
+        for ended, its_transport in self._transports.items():
+            if its_transport == transport:
+                ended.set()
 
 
-@attrs.frozen
-class Event:
-    """A message, encoded once: as it is, and in the two halves around a subscription's id."""
-
-    key: tuple[Topic, str | None]  # With the one tenant that may see it, or None for all.
-    plain: bytes
-    halves: tuple[bytes, bytes]
-
-    @classmethod
-    def of(
-        cls,
-        method: str,
-        params: Json | None = None,
-        subject: str | None = None,
-        tenant: str | None = None,
-    ) -> "Event":
-        rest = {name: value for name, value in (params or {}).items() if name != "_meta"}
-        meta = {k: v for k, v in (params or {}).get("_meta", {}).items() if k != SUBSCRIPTION_KEY}
-        plain = jsonrpc.request(None, method, rest | {"_meta": meta} if meta else rest or None)
-        tagged = jsonrpc.request(None, method, rest | {"_meta": meta | {SUBSCRIPTION_KEY: 0}})
-        return cls(((method, subject), tenant), plain, (tagged.removesuffix(b"0}}}"), b"}}}"))
-
-
-# One object for each list, so that a backlog of its changes costs a pointer for each.
-LIST_EVENTS = {name.removesuffix("ListChanged"): Event.of(m) for name, m in LIST_CHANGES.items()}
-
-
-class _Backlog:
-    """Events in order. Past the bound, only the latest of each kind is added."""
+class Backlog:
+    """Events in order. Past its bound, it keeps only the latest event of each topic and tenant."""
 
     def __init__(self) -> None:
         self.events: list[Event] = []
-        self._folded: dict[object, Event] = {}
+        self._overflow: dict[object, Event] = {}
 
     def add(self, events: Sequence[Event], bound: int = BACKLOG) -> None:
-        room = 0 if self._folded else max(bound - len(self.events), 0)
+        room = 0 if self._overflow else max(bound - len(self.events), 0)
         self.events += events[:room]
         for event in events[room:]:
-            self._folded[event.key] = event
+            self._overflow[_kind_of(event)] = event
 
     def take(self, most: int) -> list[Event]:
         taken, self.events = self.events[:most], self.events[most:]
-        if not self.events and self._folded:
-            self.events, self._folded = list(self._folded.values()), {}
+        if self._overflow and not self.events:
+            self.events, self._overflow = list(self._overflow.values()), {}
         return taken
 
 
-class Sink(Protocol):
-    """A stream of messages to one client."""
-
-    writer: Writer
-
-    def send(self, messages: Sequence[bytes]) -> None: ...
-
-
 class Listener:
-    """A subscription. `tag` is its encoded id; a legacy session's has none."""
+    """One client's subscription: its topics, its stream, and the events that wait for it."""
 
-    def __init__(self, tenant: str, tag: bytes | None = None) -> None:
+    def __init__(self, tenant: str, encoded_id: bytes | None = None) -> None:
+        """Events carry `encoded_id` as their subscription id, if it is given."""
         self.tenant = tenant
         self.topics: set[Topic] = set()
-        self.fanout: Fanout | None = None
-        self.trace: Callable[[bytes], None] | None = None
-        self.sink: Sink | None = None
-        self._tag = tag
-        self._backlog = _Backlog()
+        self.stream: MessageStream | None = None
+        self._encoded_id = encoded_id
+        self._fanout: Fanout | None = None
+        self._backlog = Backlog()
 
-    def attach(self, sink: Sink | None) -> None:
-        self.sink = sink
-        self._flush()
+    def subscribe(self, fanout: "Fanout", wanted: Json) -> None:
+        """Replace this listener's filter."""
+        topics = topics_of(wanted)
+        fanout.update(self, add=topics - self.topics, remove=self.topics - topics)
+        self.topics, self._fanout = topics, fanout
+
+    def attach(self, stream: MessageStream | None) -> None:
+        """Write to this stream from now on. Without a stream, events wait in the backlog."""
+        self.stream = stream
+        self._write_backlog()
 
     def offer(self, events: Sequence[Event]) -> None:
-        sink = self.sink
-        if sink and not (sink.writer.queued or self._backlog.events) and len(events) <= _WRITE:
-            self._write(sink, events)
+        """Write the events if the client has kept up, and otherwise add them to the backlog."""
+        stream = self.stream
+        must_wait = self._backlog.events or len(events) > _EVENTS_IN_A_WRITE
+        if stream and not must_wait and not stream.backpressure.queued:
+            self._write(stream, events)
         else:
-            self._backlog.add(events, BACKLOG if sink else _WRITE)
-            self._flush()
+            self._backlog.add(events, BACKLOG if stream else _EVENTS_IN_A_WRITE)
+            self._write_backlog()
 
-    def _flush(self) -> None:
-        while self._backlog.events and (sink := self.sink) and not sink.writer.closed:
-            if sink.writer.queued:
-                sink.writer.when_drained(self._flush)
+    def _write_backlog(self) -> None:
+        while self._backlog.events and self.stream and not self.stream.backpressure.closed:
+            if self.stream.backpressure.queued:
+                self.stream.backpressure.when_drained(self._write_backlog)
                 return
-            self._write(sink, self._backlog.take(_WRITE))
+            self._write(self.stream, self._backlog.take(_EVENTS_IN_A_WRITE))
 
-    def _write(self, sink: Sink, events: Sequence[Event]) -> None:
-        tag = self._tag
-        messages = [tag.join(event.halves) if tag else event.plain for event in events]
-        if self.trace:
-            for message in messages:
-                self.trace(message)
-        sink.send(messages)
+    def _write(self, stream: MessageStream, events: Sequence[Event]) -> None:
+        id = self._encoded_id
+        stream.send([id.join(event.halves) if id else event.plain for event in events])
 
-    def finish(self) -> None:
-        """Hand over all that waits, whether or not the client keeps up, and close."""
-        while self.sink and self._backlog.events:
-            self._write(self.sink, self._backlog.take(BACKLOG))
-        self.close()
+    async def catch_up(self) -> None:
+        """Wait until this listener has been offered every event published so far."""
+        if self._fanout:
+            await self._fanout.wait_idle()
+
+    def flush(self) -> None:
+        """Queue the whole backlog on the stream, however far behind the client is."""
+        while self.stream and self._backlog.events:
+            self._write(self.stream, self._backlog.take(BACKLOG))
 
     def close(self) -> None:
-        self.sink = None
-        if self.fanout:
-            self.fanout.subscribe(self, {})
+        self.stream = None
+        if self._fanout:
+            self.subscribe(self._fanout, {})
 
 
 class Fanout:
-    def __init__(self) -> None:
-        self.listeners: dict[Topic, dict[Listener, None]] = {}
-        self.on_change: Callable[[], None] | None = None  # Hears of a topic gained or lost.
-        self._pending = _Backlog()
-        self._due = trio.Event()
-        self._idle = trio.Event()
-        self._idle.set()
+    """Delivers published events to the listeners of their topics."""
 
-    def subscribe(self, listener: Listener, wanted: Json) -> None:
-        """Make a filter from `read_filter` the listener's, in place of the one that it had."""
-        topics: set[Topic] = {(LIST_CHANGES[name], None) for name in LIST_CHANGES if name in wanted}
-        topics |= {
-            (SUBJECTS[name], subject) for name in SUBJECTS for subject in wanted.get(name, ())
-        }
-        changed = False
-        for topic in listener.topics - topics:
+    def __init__(self, on_topics_changed: Callable[[], None] = lambda: None) -> None:
+        self.listeners: dict[Topic, dict[Listener, None]] = {}
+        self._on_topics_changed = on_topics_changed
+        self._published = Backlog()
+        self._has_work, self._idle = trio.Event(), trio.Event()
+        self._idle.set()
+        self._thread, self._loop = threading.get_ident(), trio.lowlevel.current_trio_token()
+
+    def update(self, listener: Listener, add: set[Topic], remove: set[Topic]) -> None:
+        changed = not add <= self.listeners.keys()
+        for topic in add:
+            self.listeners.setdefault(topic, {})[listener] = None
+        for topic in remove:
             del self.listeners[topic][listener]
             if not self.listeners[topic]:
                 del self.listeners[topic]
                 changed = True
-        for topic in topics - listener.topics:
-            changed |= topic not in self.listeners
-            self.listeners.setdefault(topic, {})[listener] = None
-        listener.topics, listener.fanout = topics, self
-        if changed and self.on_change:
-            self.on_change()
+        if changed:
+            self._on_topics_changed()
 
     def publish(self, event: Event) -> None:
-        if event.key[0] in self.listeners:
-            self._pending.add((event,))
-            self._due.set()
-            if self._idle.is_set():
-                self._idle = trio.Event()
+        """Queue an event for delivery. Any thread may call this."""
+        if event.topic not in self.listeners:
+            return
+        if threading.get_ident() != self._thread:
+            self._loop.run_sync_soon(self.publish, event)
+            return
+        self._published.add((event,))
+        self._has_work.set()
+        if self._idle.is_set():
+            self._idle = trio.Event()
 
-    async def settle(self) -> None:
-        """Wait until every listener has been offered what was published."""
+    async def wait_idle(self) -> None:
         await self._idle.wait()
 
     async def run(self) -> None:
-        while True:
-            await self._due.wait()
-            while self._pending.events:
-                events = self._pending.take(BACKLOG)
-                for (topic, tenant), run in itertools.groupby(events, operator.attrgetter("key")):
-                    await self._deliver(list(run), list(self.listeners.get(topic, ())), tenant)
-            self._due = trio.Event()
+        try:
+            while True:
+                await self._has_work.wait()
+                while self._published.events:
+                    # Consecutive events of one kind reach a listener in one write.
+                    for _, events in itertools.groupby(self._published.take(BACKLOG), _kind_of):
+                        await self._deliver(list(events))
+                self._has_work = trio.Event()
+                self._idle.set()
+        finally:
             self._idle.set()
 
-    async def _deliver(
-        self, events: list[Event], listeners: Iterable[Listener], tenant: str | None
-    ) -> None:
-        turn = max(_TURN * 16 // (len(events) + 16), 1)
-        for count, listener in enumerate(listeners, 1):
+    async def _deliver(self, events: list[Event]) -> None:
+        topic, tenant = _kind_of(events[0])
+        turn = max(_LISTENERS_IN_A_TURN // (1 + len(events) // 16), 1)  # Long writes take longer.
+        for count, listener in enumerate(list(self.listeners.get(topic, ())), 1):
             if tenant is None or tenant == listener.tenant:
                 listener.offer(events)
-            if not count % turn:
+            if count % turn == 0:
                 await trio.lowlevel.checkpoint()

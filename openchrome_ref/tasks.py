@@ -1,24 +1,25 @@
 """The tasks extension (`io.modelcontextprotocol/tasks`): calls that outlive their request.
 
-trio cannot move a call to another task. So for a client that declares the extension, a tool runs
-in this table's nursery from its start, and the request waits for its end or for `call.detach()`.
+trio cannot move running code to another trio task. So if the client declares the extension, a
+tool starts in this file's nursery, and its request waits until it ends or calls `call.detach()`.
 """
 
 import datetime
+import json
 import secrets
 from collections.abc import Awaitable, Callable
 
 import trio
 
-from . import input_requests, jsonrpc, limits, translate
-from .handler import Call, Principal
+from . import failures, jsonrpc, limits
+from .events import SUBJECTS, Event
+from .handler import Call, Owner, Principal
+from .input_requests import OpenInputRequests
 from .jsonrpc import Json, RpcError
-from .logs import log
 from .settings import Settings
-from .subscriptions import SUBJECTS, Event, Fanout
 
-POLL_MS = 250
-_SUMMARY = ("taskId", "status", "createdAt", "lastUpdatedAt", "ttlMs", "pollIntervalMs")
+POLL_INTERVAL_MS = 250
+_EXPIRY_INTERVAL = 5  # Seconds.
 
 
 def _now() -> str:
@@ -26,148 +27,161 @@ def _now() -> str:
 
 
 class Task:
-    def __init__(self, table: "Tasks", principal: Principal) -> None:
+    """A tool call that may detach from its request. The client sees it only once it has."""
+
+    def __init__(self, table: "TaskTable", principal: Principal) -> None:
         self.principal = principal
-        self.detached = self.done = self.collected = False
-        self.state: Json = {}  # What `tasks/get` answers.
-        self.scope = trio.CancelScope()
-        self.settled = trio.Event()
-        self.outcome: Json | RpcError | None = None
+        self.detached = False
+        self.done = False
+        self.collected = False  # The client has seen how it ended.
         self._table = table
-        self._questions: Json = {}
-        self._answers: Json = {}
-        self._answered = trio.Event()
+        self._summary: Json = {}
+        self._details: Json = {}
+        self._outcome: Json | RpcError = {}
+        self._scope = trio.CancelScope()
+        self._ended_or_detached = trio.Event()
+        self._inputs = OpenInputRequests(self._show_inputs)
 
     async def run(self, work: Callable[[], Awaitable[Json]]) -> None:
-        try:
-            with self.scope:
-                self.outcome = await work()
-        except RpcError as error:
-            self.outcome = error
-        except Exception:
-            log.exception("a task failed")
-            self.outcome = RpcError(jsonrpc.INTERNAL_ERROR, "Internal error")
-        if isinstance(self.outcome, RpcError):
-            self._become("failed", error=self.outcome.to_json(), statusMessage=self.outcome.message)
-        elif self.outcome is not None:
-            self._become("completed", result={"resultType": "complete", **self.outcome})
+        async def work_and_copy() -> Json:
+            result = await work()
+            # The copy proves that JSON can carry the result, and the tool cannot change it later.
+            return dict(json.loads(jsonrpc.dumps(result))) if self.detached else result
+
+        with self._scope:
+            self._outcome = outcome = await failures.capture(
+                work_and_copy, "a task", self.principal
+            )
+            if isinstance(outcome, RpcError):
+                self._set_status("failed", error=outcome.to_json(), statusMessage=outcome.message)
+            else:
+                self._set_status("completed", result={"resultType": "complete", **outcome})
         self.done = True
-        self.settled.set()
+        self._ended_or_detached.set()
+
+    async def first_result(self) -> Json:
+        """Return what the original request is answered with: the tool's result, or this task."""
+        try:
+            await self._ended_or_detached.wait()
+        except trio.Cancelled:
+            self.cancel()
+            raise
+        if self.detached:
+            return {"resultType": "task", **self._summary}
+        if isinstance(self._outcome, RpcError):
+            raise self._outcome
+        return self._outcome
 
     def detach(self) -> None:
-        if not self.detached:
-            self.state = self._table.admit(self)
-            self.detached = True
-            self.settled.set()
-
-    def summary(self) -> Json:
-        return {name: self.state[name] for name in _SUMMARY}
-
-    def _become(self, status: str, **details: object) -> None:
-        if self.detached and not self.done:
-            self.state = self.summary() | {"status": status, "lastUpdatedAt": _now(), **details}
-            id, tenant = self.state["taskId"], self.principal.tenant
-            self._table.fanout.publish(Event.of(SUBJECTS["taskIds"], self.state, id, tenant))
-
-    async def ask(self, named: Json) -> Json:
-        self._questions |= named
-        self._become("input_required", inputRequests=dict(self._questions))
-        try:
-            while not named.keys() <= self._answers.keys():
-                await self._answered.wait()
-        finally:
-            self._withdraw(named)
-        return {name: self._answers[name] for name in named}
-
-    def _withdraw(self, names: Json) -> None:
-        if not self._questions.keys().isdisjoint(names):
-            self._questions = translate.without(self._questions, *names)
-            if self._questions:
-                self._become("input_required", inputRequests=dict(self._questions))
-            else:
-                self._become("working")
-
-    def answer(self, offered: Json) -> None:
-        answers = {
-            name: input_requests.checked(name, question, offered[name])
-            for name, question in self._questions.items()
-            if name in offered
+        if self.detached or self.done:
+            return
+        self._summary = {
+            "taskId": self._table.register(self),
+            "status": "working",
+            "createdAt": _now(),
+            "lastUpdatedAt": _now(),
+            "ttlMs": int(self._table.ttl * 1000),
+            "pollIntervalMs": POLL_INTERVAL_MS,
         }
-        self._answers |= answers
-        self._withdraw(answers)
-        self._answered.set()
-        self._answered = trio.Event()
+        self._scope.deadline = trio.current_time() + self._table.ttl
+        self.detached = True
+        self._ended_or_detached.set()
+
+    @property
+    def expired(self) -> bool:
+        return self._scope.deadline <= trio.current_time()
+
+    def read(self) -> Json:
+        self.collected = self.done
+        return self._summary | self._details
+
+    async def ask(self, requests: Json) -> Json:
+        return await self._inputs.ask(requests)
+
+    def answer(self, responses: Json) -> None:
+        self._inputs.answer(responses)
 
     def cancel(self) -> None:
-        self._become("cancelled")
+        self.collected |= not self.done  # Whoever cancels a task knows how it ended.
+        self._set_status("cancelled")
         self.done = True
-        self.scope.cancel()
+        self._scope.cancel()
+
+    def _show_inputs(self) -> None:
+        if self._inputs.unanswered:
+            self._set_status("input_required", inputRequests=self._inputs.unanswered)
+        else:
+            self._set_status("working")
+
+    def _set_status(self, status: str, **details: object) -> None:
+        if self.detached and not self.done:
+            summary = self._summary | {"status": status, "lastUpdatedAt": _now()}
+            id, tenant = summary["taskId"], self.principal.tenant
+            self._table.publish(Event.of(SUBJECTS["taskIds"], summary | details, id, tenant))
+            self._summary, self._details = summary, details
 
 
-class Tasks:
-    def __init__(self, settings: Settings, fanout: Fanout) -> None:
-        self.fanout = fanout
+class TaskTable:
+    """Runs tasks, and keeps each tenant's detached ones until they expire."""
+
+    def __init__(self, settings: Settings, publish: Callable[[Event], None]) -> None:
+        self.publish = publish
+        self.ttl = settings.task_ttl
         self._settings = settings
-        self._tenants: dict[str, dict[str, Task]] = {}
+        self._by_tenant: dict[str, dict[str, Task]] = {}
 
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
         async with trio.open_nursery() as self._nursery:
             task_status.started()
             while True:
-                await trio.sleep(5)
-                now = trio.current_time()
-                for tasks in self._tenants.values():
-                    for id in [id for id, task in tasks.items() if task.scope.deadline <= now]:
-                        del tasks[id]
-
-    def running(self) -> int:
-        return sum(not task.done for tasks in self._tenants.values() for task in tasks.values())
+                await trio.sleep(_EXPIRY_INTERVAL)
+                self._remove(lambda task: task.expired)
 
     async def call(self, call: Call, work: Callable[[], Awaitable[Json]]) -> Json:
-        """The work's result, or a task if it detaches first."""
-        task = call.task = Task(self, call.principal)
+        """Return the work's result, or a task if the work detaches first."""
+        task = Task(self, call.principal)
+        call.run_as(task)
         self._nursery.start_soon(task.run, work)
-        try:
-            await task.settled.wait()
-        except trio.Cancelled:
-            task.cancel()
-            raise
-        if task.detached:
-            return {"resultType": "task", **task.summary()}
-        if isinstance(task.outcome, RpcError):
-            raise task.outcome
-        return task.outcome or {}
+        return await task.first_result()
 
-    def admit(self, task: Task) -> Json:
-        """Give a task its place and its first state. Only a result that was read makes room."""
-        tasks, most = self._tenants.setdefault(task.principal.tenant, {}), self._settings.max_tasks
-        if len(tasks) >= most:
-            if not (spent := next((id for id, old in tasks.items() if old.collected), None)):
-                raise limits.busy(f"Too many tasks: the limit is {most} for each tenant")
-            del tasks[spent]
+    def register(self, task: Task) -> str:
+        """Give a task its id. At the limit, evict one whose result was fetched, or refuse."""
+        tasks = self._by_tenant.setdefault(task.principal.tenant, {})
+        if len(tasks) >= (limit := self._settings.max_tasks):
+            evicted = next((id for id, old in tasks.items() if old.collected), None)
+            if evicted is None:
+                raise limits.busy(f"Too many tasks: the limit is {limit} for each tenant")
+            del tasks[evicted]
         id = f"{self._settings.replica}.{secrets.token_hex(16)}"
         tasks[id] = task
-        task.scope.deadline = trio.current_time() + self._settings.task_ttl
-        values = (id, "working", _now(), _now(), int(self._settings.task_ttl * 1000), POLL_MS)
-        return dict(zip(_SUMMARY, values, strict=True))
+        return id
 
     def find(self, id: str, principal: Principal) -> Task | None:
-        task = self._tenants.get(principal.tenant, {}).get(id)
-        if task and task.principal.id == principal.id and trio.current_time() < task.scope.deadline:
-            return task
-        return None
+        task = self._by_tenant.get(principal.tenant, {}).get(id)
+        return task if task and task.principal == principal and not task.expired else None
+
+    def count_running(self) -> int:
+        return sum(not task.done for tasks in self._by_tenant.values() for task in tasks.values())
+
+    def release(self, owner: Owner) -> None:
+        if isinstance(owner, Principal):
+            self._remove(lambda task: task.principal == owner)
+
+    def _remove(self, condition: Callable[[Task], bool]) -> None:
+        for tasks in self._by_tenant.values():
+            for id in [id for id, task in tasks.items() if condition(task)]:
+                tasks.pop(id).cancel()
 
     async def handle(self, call: Call) -> Json:
-        """`tasks/get`, `tasks/update` and `tasks/cancel`."""
+        """Answer `tasks/get`, `tasks/update` or `tasks/cancel`."""
         call.require_tasks()
-        if not (task := self.find(jsonrpc.expect(call.params, "taskId", str), call.principal)):
+        task = self.find(jsonrpc.expect(call.params, "taskId", str), call.principal)
+        if not task:
             raise RpcError(jsonrpc.INVALID_PARAMS, "Unknown task: it may have expired")
         if call.method == "tasks/get":
-            task.collected = task.done
-            return task.state
+            return task.read()
         if call.method == "tasks/update":
             task.answer(jsonrpc.expect(call.params, "inputResponses", dict))
         else:
-            task.collected |= not task.done
             task.cancel()
         return {}

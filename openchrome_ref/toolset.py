@@ -7,13 +7,18 @@ import re
 import typing
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Literal, TypeVar
+from urllib.parse import unquote
 
 import attrs
+import trio
 
-from . import mcp_headers, schema
-from .handler import Call, Session
+from . import mcp_headers
+from .declarations import schema
+from .events import LIST_EVENTS, SUBJECTS, Event
+from .handler import Call, Owner
 from .jsonrpc import Json, dumps, without_none
-from .subscriptions import LIST_EVENTS, SUBJECTS, Event
+from .logs import log
+from .metrics import Metrics
 from .translate import text as text
 
 Function = Callable[..., Awaitable[Any]]
@@ -59,6 +64,23 @@ class Item:
     completions: Completions = attrs.Factory(dict)
     pattern: re.Pattern[str] | None = None
     cache: Json = attrs.Factory(dict)
+
+    def match(self, uri: str) -> dict[str, str] | None:
+        """Return a template's variables, if the URI fits it."""
+        found = self.pattern.fullmatch(uri) if self.pattern else None
+        return (
+            {name: unquote(value) for name, value in found.groupdict().items()} if found else None
+        )
+
+    async def complete(self, call: Call, argument: str, typed: str) -> list[str]:
+        source = self.completions.get(argument, ())
+        if callable(source):
+            return list(await source(call, typed))
+        return [value for value in source if value.casefold().startswith(typed.casefold())]
+
+    def normalize_arguments(self, given: Json) -> Json:
+        """Return the arguments as JSON, with the values that the function will get."""
+        return given
 
     def read_arguments(self, given: Json) -> tuple[Any, ...]:
         """What follows `call` in a call of the function. ValueError says what is wrong."""
@@ -135,11 +157,12 @@ class Toolset:
     def __init__(self, instructions: str | None = None) -> None:
         self.instructions = instructions
         self.items: dict[Kind, dict[str, Item]] = {kind: {} for kind in typing.get_args(Kind)}
-        self.services: list[Callable[[], Awaitable[None]]] = []
-        self.session_hooks: list[Callable[[Session], None]] = []
-        self.watchers: list[Callable[[Event], None]] = []
-        self.gauges: dict[str, Callable[[], float]] = {}
-        self.busy: Callable[[], bool] = lambda: False
+        self._services: list[Callable[[], Awaitable[None]]] = []
+        self._publishers: list[Callable[[Event], None]] = []  # One for each running server.
+        self._gauges: dict[str, Callable[[], float]] = {}
+        self._owner_hooks: list[Callable[[Owner], None]] = []
+        self._tenant_hooks: list[Callable[[str], None]] = []
+        self._busy_checks: list[Callable[[], bool]] = []
 
     def tool(
         self,
@@ -261,14 +284,68 @@ class Toolset:
         self._announce(Event.of(SUBJECTS["resourceSubscriptions"], {"uri": uri}, uri, tenant))
 
     def _announce(self, event: Event) -> None:
-        for watcher in self.watchers:
-            watcher(event)
+        for publish in list(self._publishers):
+            publish(event)
 
     def background(self, function: F) -> F:
         """Run `async def service()` for as long as the server does."""
-        self.services.append(function)
+        self._services.append(function)
         return function
 
-    def on_session_end(self, hook: Callable[[Session], None]) -> Callable[[Session], None]:
-        self.session_hooks.append(hook)
+    def on_release(self, hook: Callable[[Owner], None]) -> Callable[[Owner], None]:
+        """Call `hook(owner)` when a `call.owner` ends: a session closes, or a key is revoked."""
+        self._owner_hooks.append(hook)
         return hook
+
+    def on_tenant_release(self, hook: Callable[[str], None]) -> Callable[[str], None]:
+        """Call `hook(tenant)` when a tenant's last key is revoked or expires."""
+        self._tenant_hooks.append(hook)
+        return hook
+
+    def busy_while(self, check: Callable[[], bool]) -> Callable[[], bool]:
+        """Keep `--idle-timeout` from stopping the server while `check()` is true."""
+        self._busy_checks.append(check)
+        return check
+
+    def gauge(self, name: str, read: Callable[[], float]) -> None:
+        """Show `read()` in `/metrics` as `openchrome_<name>`. Declare it before serving."""
+        self._gauges[name] = read
+
+    # What the server calls
+
+    async def run(
+        self,
+        publish: Callable[[Event], None],
+        metrics: Metrics,
+        *,
+        task_status: trio.TaskStatus[None],
+    ) -> None:
+        """Run the background functions, and give `publish` every change, until cancelled."""
+        for name, read in self._gauges.items():
+            metrics.add_gauge(name, read)
+        self._publishers.append(publish)
+        try:
+            async with trio.open_nursery() as nursery:
+                for service in self._services:
+                    nursery.start_soon(service)
+                task_status.started()
+                await trio.sleep_forever()
+        finally:
+            self._publishers.remove(publish)
+
+    def release(self, owner: Owner) -> None:
+        _call_each(self._owner_hooks, owner)
+
+    def release_tenant(self, tenant: str) -> None:
+        _call_each(self._tenant_hooks, tenant)
+
+    def busy(self) -> bool:
+        return any(check() for check in self._busy_checks)
+
+
+def _call_each(hooks: Sequence[Callable[[Any], None]], argument: object) -> None:
+    for hook in hooks:
+        try:
+            hook(argument)
+        except Exception:
+            log.exception("a release hook raised an exception")

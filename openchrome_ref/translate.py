@@ -1,7 +1,7 @@
-"""A message in one revision's shape to another's, in both directions. No I/O.
+"""Translating a message from the shape of one revision to that of another. No I/O.
 
-Each function takes a value from any revision, leaves it unchanged, and gives the value for the
-revision named. Fields that we have never heard of pass through.
+Each function takes a value from any revision, leaves it unchanged, and returns the value for the
+given revision. Unknown fields pass through.
 """
 
 import contextlib
@@ -10,18 +10,11 @@ from typing import Any
 
 from . import jsonrpc
 from .jsonrpc import Json, RpcError
-from .revisions import SERVER_KEY, TASKS, Revision
+from .revisions import LISTS, SERVER_KEY, TASKS, Revision
 
-# The list methods, and the field that holds each one's items.
-LISTS = {
-    "tools/list": "tools",
-    "prompts/list": "prompts",
-    "resources/list": "resources",
-    "resources/templates/list": "resourceTemplates",
-}
 _CACHEABLE = frozenset({*LISTS, "resources/read", "server/discover"})
 _STATELESS_FIELDS = frozenset({"resultType", "ttlMs", "cacheScope"})
-# The key in a result's `_meta`, which every revision has, for what an older item has no room for.
+# Fields that an older revision lacks move to this key of the result's `_meta`.
 NEWER_KEY = "openchrome/newer"
 _STATELESS_CODES = (
     jsonrpc.HEADER_MISMATCH,
@@ -44,12 +37,15 @@ def tool_error(message: str) -> Json:
 
 
 def result(method: str, value: Json, revision: Revision, server: Json) -> Json:
-    """The result of `method`, from the server that `server` describes."""
+    """Translate the result of `method`. `server` is the server's name and version."""
     if revision.stateless:
         meta = {SERVER_KEY: server, **value["_meta"]} if "_meta" in value else {SERVER_KEY: server}
         value = {"resultType": "complete", **value, "_meta": meta}
         if method in _CACHEABLE and value["resultType"] == "complete":
             value = {"ttlMs": 0, "cacheScope": "private", **value}
+        elif value["resultType"] == "input_required" and type(value.get("inputRequests")) is dict:
+            requests = value["inputRequests"].items()
+            value["inputRequests"] = {key: input_request(each, revision) for key, each in requests}
         return value
     if not _STATELESS_FIELDS.isdisjoint(value):
         meta = without(value.get("_meta", {}), SERVER_KEY)
@@ -62,21 +58,21 @@ def result(method: str, value: Json, revision: Revision, server: Json) -> Json:
     if field := LISTS.get(method):
         newer: Json = {}
         value = value | {field: [_item(item, revision, newer) for item in value[field]]}
-        return _keep(value, newer)
+        return _with_newer(value, newer)
     if method == "initialize" and not revision.icons:
         known = ("name", "version", "title") if revision.titles else ("name", "version")
         newer = without(server, *known)
         info = without(server, *newer)
-        return _keep(value | {"serverInfo": info}, newer and {"serverInfo": newer})
+        return _with_newer(value | {"serverInfo": info}, newer and {"serverInfo": newer})
     return value
 
 
-def _keep(value: Json, newer: Json) -> Json:
+def _with_newer(value: Json, newer: Json) -> Json:
     return value | {"_meta": {**value.get("_meta", {}), NEWER_KEY: newer}} if newer else value
 
 
 def _item(item: Json, revision: Revision, newer: Json) -> Json:
-    """A listed item. What it loses goes into `newer`, and if it is prose, its description."""
+    """Translate a listed item. Lost fields go into `newer`, and lost text into the description."""
     schema = item.get("outputSchema", {})
     has = {
         "icons": revision.icons,
@@ -111,12 +107,12 @@ def _tool_result(value: Json, revision: Revision) -> Json:
     if "structuredContent" not in value or (revision.structured and type(data) is dict):
         return value
     content = value.get("content", [])
-    if not any(_spells(block, data) for block in content):
+    if not any(_is_json_of(block, data) for block in content):
         content = [*content, text(jsonrpc.dumps(data).decode())]
     return without(value, "structuredContent") | {"content": content}
 
 
-def _spells(block: Json, data: Any) -> bool:
+def _is_json_of(block: Json, data: Any) -> bool:
     with contextlib.suppress(RpcError):
         return bool(jsonrpc.loads(block.get("text", "").encode(errors="replace")) == data)
     return False
@@ -139,11 +135,11 @@ def _block(block: Json, revision: Revision) -> Json:
 def progress(params: Json, revision: Revision) -> Json:
     if revision.progress_message or "message" not in params:
         return params
-    return _keep(without(params, "message"), {"message": params["message"]})
+    return _with_newer(without(params, "message"), {"message": params["message"]})
 
 
 def error(value: RpcError, method: str, revision: Revision) -> RpcError:
-    """An error of `method`, under the code that the revision has for it."""
+    """Give an error of `method` the code that the revision has for it."""
     code = value.code
     if revision.stateless:
         if code in (jsonrpc.RESOURCE_NOT_FOUND, jsonrpc.URL_ELICITATION_REQUIRED):
@@ -159,15 +155,15 @@ def error(value: RpcError, method: str, revision: Revision) -> RpcError:
 
 
 def server_capabilities(value: Json, revision: Revision) -> Json:
-    """Legacy clients keep other extensions, as MCP Apps is declared that way in every revision."""
+    """Extensions other than tasks stay, because MCP Apps is an extension in every revision."""
     value = without(value, "tasks", *(() if revision.completions else ("completions",)))
     return value if revision.extensions else _without_tasks(value)
 
 
 def client_capabilities(value: Json, revision: Revision) -> Json:
-    """What a client declared, less what cannot be done in the revision."""
+    """Drop the client's capabilities that the revision does not have."""
     value = without(value, "tasks", *(() if revision.elicitation else ("elicitation",)))
-    if not revision.rich_questions:
+    if not revision.rich_input:
         value |= {name: {} for name in ("elicitation", "sampling") if name in value}
     return value if revision.extensions else _without_tasks(value)
 
@@ -178,18 +174,18 @@ def _without_tasks(value: Json) -> Json:
     return without(value, "extensions") | ({"extensions": others} if others else {})
 
 
-def question(value: Json, revision: Revision) -> Json:
-    """An elicitation, sampling or roots request. Raises if the revision cannot express it."""
+def input_request(value: Json, revision: Revision) -> Json:
+    """Translate an elicitation, sampling or roots request. Raise if the revision lacks it."""
     method, params = value["method"], value.get("params", {})
     if params.get("mode") == "url":
         params = without(params, "elicitationId")
         if revision.legacy:
             params["elicitationId"] = value["params"].get("elicitationId") or secrets.token_hex(8)
-    elif method == "elicitation/create" and not revision.rich_questions:
+    elif method == "elicitation/create" and not revision.rich_input:
         form = params["requestedSchema"]
         fields = {name: _form_field(field, revision) for name, field in form["properties"].items()}
         params = without(params, "mode") | {"requestedSchema": form | {"properties": fields}}
-    elif method == "sampling/createMessage" and not revision.rich_questions:
+    elif method == "sampling/createMessage" and not revision.rich_input:
         messages = [
             {"role": message["role"], "content": block}
             for message in params["messages"]
@@ -201,12 +197,12 @@ def question(value: Json, revision: Revision) -> Json:
     return {"method": method, "params": params}
 
 
-def named(params: Json, name: str) -> Json:
-    """A question's params with its name, for which a legacy request has no other place."""
-    return _keep(params, {"name": name})
+def with_key(params: Json, key: str) -> Json:
+    """Put an input request's key in its params, as a legacy request has no other place for it."""
+    return _with_newer(params, {"name": key})
 
 
-def name_of(params: Json) -> str | None:
+def key_of(params: Json) -> str | None:
     meta = params.get("_meta")
     match meta.get(NEWER_KEY) if type(meta) is dict else None:
         case {"name": str(name)}:
@@ -220,7 +216,7 @@ def _blocks(content: Any) -> Any:
 
 def _form_field(field: Json, revision: Revision) -> Json:
     if field.get("type") == "array":
-        raise _inexpressible("a multi-select question", revision)
+        raise _inexpressible("a multi-select form", revision)
     if options := field.get("oneOf"):
         enum = {"enum": [o["const"] for o in options], "enumNames": [o["title"] for o in options]}
         return without(field, "oneOf") | enum

@@ -1,92 +1,90 @@
-"""Writing to a socket or a pipe without waiting for it.
+"""Ordered writes to a socket or a pipe that never block and are never torn by a cancellation.
 
-A write is whole or not at all, so no cancellation leaves half a frame. What the kernel does not
-take at once is queued, and one task sends it. Writers bound the queue: they `drain` first, or hold
-back while `queued` is not zero.
+A write goes straight to the kernel. What the kernel does not take is queued, and a task sends it.
 """
 
 import collections
 import math
 import os
 from collections.abc import Callable
+from typing import Protocol
 
 import trio
 
-_HELD = 16 * 1024
+
+class Backpressure(Protocol):
+    """How far a reader is behind. Senders bound the queue by waiting while it is not empty."""
+
+    queued: int  # Bytes.
+    closed: bool
+
+    def when_drained(self, callback: Callable[[], None]) -> None:
+        """Call back once, when the queue has been sent or discarded."""
+
+    async def drain(self) -> None:
+        """Wait until the queue has been sent or discarded."""
 
 
 class Writer:
+    """Writes to one descriptor, which stays its owner's to close."""
+
     def __init__(
         self,
         fd: int,
         nursery: trio.Nursery,
         on_lost: Callable[[], None],
-        deadline: float = math.inf,
+        patience: float = math.inf,
     ) -> None:
-        """`on_lost` hears that the reader is gone, or took nothing for `deadline` seconds."""
+        """`on_lost` is called if the reader is gone, or takes nothing for `patience` seconds."""
         self.queued = 0
         self.closed = False
         self._fd = fd
-        self._held = b""
         self._nursery = nursery
         self._on_lost = on_lost
-        self._deadline = deadline
-        self._queue: collections.deque[memoryview] | None = None
-        self._waiting: dict[Callable[[], None], None] = {}
-
-    def hold(self, data: bytes) -> None:
-        """Write this with the next `write` or `flush`, or now if enough has gathered."""
-        if len(self._held) + len(data) < _HELD:
-            self._held += data
-        else:
-            self.write(data)
-
-    def flush(self) -> None:
-        if self._held:
-            self.write(b"")
+        self._patience = patience
+        self._queue: collections.deque[memoryview] | None = None  # Exists while a task sends it.
+        self._drain_callbacks: dict[Callable[[], None], None] = {}
 
     def write(self, data: bytes) -> None:
-        data, self._held = self._held + data, b""
+        sent = 0
         if self._queue is None:
             sent = self._send(data)
             if sent == len(data):
                 return
             self._queue = collections.deque()
-            self._nursery.start_soon(self._pump, self._queue)
-        else:
-            sent = 0
+            self._nursery.start_soon(self._send_queue, self._queue)
         self._queue.append(memoryview(data)[sent:])
         self.queued += len(data) - sent
 
     def _send(self, data: bytes | memoryview) -> int:
+        """Return how many bytes were written or, once the writer is closed, discarded."""
         try:
             if not self.closed:
                 return os.write(self._fd, data)
         except BlockingIOError:
             return 0
         except OSError:
-            self.cut()
+            self.give_up()
         return len(data)
 
-    async def _pump(self, queue: collections.deque[memoryview]) -> None:
+    async def _send_queue(self, queue: collections.deque[memoryview]) -> None:
         while queue:
-            with trio.move_on_after(self._deadline) as waiting:
+            with trio.move_on_after(self._patience) as waiting:
                 try:
                     await trio.lowlevel.wait_writable(self._fd)
                 except trio.ClosedResourceError:
                     return
             if waiting.cancelled_caught:
-                self.cut()
+                self.give_up()
             while queue and (sent := self._send(queue[0])) and not self.closed:
                 self.queued -= sent
                 if rest := queue.popleft()[sent:]:
                     queue.appendleft(rest)
                     break
-        self._wake()
+        self._drained()
 
     def when_drained(self, callback: Callable[[], None]) -> None:
-        """Call back, once, when what is queued now has left or is lost."""
-        self._waiting[callback] = None
+        self._drain_callbacks[callback] = None
 
     async def drain(self) -> None:
         await trio.lowlevel.checkpoint()
@@ -96,24 +94,26 @@ class Writer:
             try:
                 await drained.wait()
             finally:
-                self._waiting.pop(drained.set, None)
+                self._drain_callbacks.pop(drained.set, None)
 
-    def _wake(self) -> None:
-        waiting, self._waiting, self._queue, self.queued = self._waiting, {}, None, 0
-        for callback in waiting:
+    def _drained(self) -> None:
+        callbacks, self._drain_callbacks = self._drain_callbacks, {}
+        self._queue, self.queued = None, 0
+        for callback in callbacks:
             callback()
 
-    def cut(self) -> None:
+    def give_up(self) -> None:
+        """Close, and report that the reader is lost."""
         if not self.closed:
             on_lost = self._on_lost
             self.close()
             on_lost()
 
     def close(self) -> None:
-        """Discard what is queued, and all later writes. The descriptor stays its owner's."""
+        """Discard what is queued, and all later writes."""
         self.closed = True
-        self._on_lost = lambda: None  # So that its owner is freed without the cycle collector.
+        self._on_lost = lambda: None  # This breaks the reference cycle with the owner.
         if self._queue is not None:
             self._queue.clear()
             trio.lowlevel.notify_closing(self._fd)
-            self._wake()
+            self._drained()

@@ -9,7 +9,9 @@ import wire
 from programs import SUPPORT
 
 TOKEN = "a-token-for-the-tests"
-BUG = re.compile(r"Traceback|Warning: |^\[openchrome\] [\w /]+ failed: \w+(Error|Group): ")
+BUG = re.compile(
+    r"Traceback|Warning: |^\[openchrome\] [\w /]+ failed(, reference \w+)?: \w+(Error|Group): "
+)
 pytest_plugins = ["pytester"]
 
 

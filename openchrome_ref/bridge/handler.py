@@ -16,16 +16,18 @@ from ..client.connection import Client, Stale, offers
 from ..client.target import Upstream
 from ..client.tools import member
 from ..client.transport import Link
-from ..handler import Call, Session
+from ..events import LIST_CHANGES, SUBJECTS
+from ..handler import Call, Owner
 from ..input_requests import ANSWER_TIME, StateSigner
 from ..jsonrpc import INVALID_PARAMS, Json, RpcError, expect
 from ..lifecycle import VERSION
 from ..logs import log
-from ..mcp_headers import Mirrors
+from ..mcp_headers import Mirrors, mirrored_arguments
 from ..metrics import Metrics
-from ..revisions import SERVER_KEY, TASKS
+from ..revisions import LISTS, SERVER_KEY, TASKS
 from ..settings import Settings, UsageError, duration, setting, whole
-from ..subscriptions import LIST_CHANGES, SUBJECTS, Fanout, Listener
+from ..subscriptions import Listener
+from .host import session_of
 from .pool import Group, Pool
 from .relay import Held, Relay
 
@@ -33,7 +35,7 @@ HELLO_TIME = 6  # Seconds that a host's first request waits for the upstream; ho
 _LISTED = ("tools", "prompts", "resources")
 # What a host is told while the upstream is away. A list that it turns out to lack is empty.
 _GUESS: Json = {"capabilities": {name: {"listChanged": True} for name in _LISTED}}
-_READING = {*translate.LISTS, "resources/read", "prompts/get", "completion/complete"}
+_READING = {*LISTS, "resources/read", "prompts/get", "completion/complete"}
 _LEGACY_NOTIFICATIONS = ("notifications/roots/list_changed", "notifications/progress")
 
 
@@ -54,7 +56,6 @@ class Limits:
 class Bridge:
     def __init__(self, upstream: Upstream, own: Limits, settings: Settings, metrics: Metrics):
         self.info: Json = {"name": settings.name, "version": VERSION}
-        self.fanout = Fanout()  # Stays empty: each group of hosts has its own.
         self._upstream, self._limits, self._settings = upstream, own, settings
         self._signer = StateSigner(settings.state_secret)
         self._mark = f"{settings.replica}.{secrets.token_hex(4)}."  # Begins a held call's state.
@@ -63,8 +64,8 @@ class Bridge:
         self._tasks: dict[str, dict[str, None]] = {}  # The latest of each API key.
         self._said: set[tuple[object, ...]] = set()  # On stderr: pairs, and what they lose.
         self._guessed = False
-        metrics.gauges["upstreams"] = lambda: self._pool.size()
-        metrics.gauges["calls_held"] = lambda: len(self._held)
+        metrics.add_gauge("upstreams", lambda: self._pool.size())
+        metrics.add_gauge("calls_held", lambda: len(self._held))
 
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
         limit = self._limits.max_upstreams or (1024 if self._upstream.origin else 32)
@@ -147,15 +148,15 @@ class Bridge:
             if not call.principal.operator:
                 params = params | {"requestState": self._unsealed(call, state)}
         group = await self._pool.group(call)
-        if call.session and not group.greeted.is_set():  # Its `initialize` is answered first.
+        if session_of(call) and not group.greeted.is_set():  # Its `initialize` is answered first.
             with trio.move_on_after(2 * HELLO_TIME):
                 await group.greeted.wait()
             group.greeted.set()
         link = await self._connect(group, call)
         if refusal := await self._admit(call, group.first, link):
             return refusal
-        relay = Relay(call, call.session)
-        holds = relay.may_ask and not call.session  # The host cannot be asked in mid-call.
+        relay = Relay(call, session_of(call))
+        holds = relay.may_ask and not session_of(call)  # The host cannot be asked in mid-call.
         if link.revision.legacy:
             if call.revision.stateless and "requestState" in params:
                 raise RpcError(INVALID_PARAMS, "Invalid requestState: send the call anew")
@@ -166,7 +167,7 @@ class Bridge:
 
         async def ask_upstream(client: Client) -> Json:
             own = client.live or await client.connect()
-            if level := group.log_level or (not call.session and call.log_level):
+            if level := group.log_level or (not session_of(call) and call.log_level):
                 await client.set_level(own, level)
             return await calling.request(client, own, method, params, relay)
 
@@ -246,9 +247,9 @@ class Bridge:
             call.require_tasks()
             if not self._owns(call, call.params.get("taskId")):
                 raise RpcError(INVALID_PARAMS, "Unknown task: it may have expired")
-        elif method in translate.LISTS:
+        elif method in LISTS:
             if self._guessed and offers(link, method.partition("/")[0]) is None:
-                return {translate.LISTS[method]: []}
+                return {LISTS[method]: []}
         elif not principal.may("write") and method not in _READING:
             if method != "tools/call":
                 raise jsonrpc.not_found(method, ", for a key that may only read")
@@ -284,7 +285,7 @@ class Bridge:
                 if call.log_level and (link := group.first.live):
                     await group.first.set_level(link, call.log_level)
             elif call.method in _LEGACY_NOTIFICATIONS:
-                if call.session and (link := group.first.live) and link.revision.legacy:
+                if session_of(call) and (link := group.first.live) and link.revision.legacy:
                     await group.first.notify(call.method, call.params)
             elif call.principal.may("write"):
                 await group.first.notify(call.method, call.params)
@@ -294,18 +295,18 @@ class Bridge:
             call.require_tasks()
             wanted = wanted | {"taskIds": [id for id in wanted["taskIds"] if self._owns(call, id)]}
         group = await self._pool.group(call)
-        group.follower.fanout.subscribe(listener, wanted)
+        listener.subscribe(group.follower.fanout, wanted)
         if group.first.live or call.method != "initialize":
             # If the upstream is away, the subscription is made when it is back.
             with trio.move_on_after(HELLO_TIME), contextlib.suppress(RpcError):
                 claims = _claims(await self._connect(group, call))
                 wanted = _granted(wanted, claims, await group.follower.sync())
-                if not call.session:
-                    group.follower.fanout.subscribe(listener, wanted)
+                if not session_of(call):
+                    listener.subscribe(group.follower.fanout, wanted)
         group.greeted.set()
         return wanted
 
-    async def mirrors(self, call: Call) -> Mirrors:
+    async def mirrored_arguments(self, call: Call) -> Json:
         name, group = expect(call.params, "name", str), await self._pool.group(call)
 
         async def find() -> Mirrors:
@@ -313,12 +314,16 @@ class Bridge:
             return (await calling.find_tool(group.first, link, name, call.capabilities)).mirrors
 
         try:
-            return await find()
+            marks = await find()
         except Stale:
-            return await find()
+            marks = await find()
+        return mirrored_arguments(marks, call.params.get("arguments"))
 
-    def session_ended(self, session: Session) -> None:
-        self._pool.end(session)
+    def release(self, owner: Owner) -> None:
+        self._pool.end(owner)
+
+    def release_tenant(self, tenant: str) -> None:
+        pass
 
     def busy(self) -> bool:
         return bool(self._held)

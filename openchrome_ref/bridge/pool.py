@@ -14,8 +14,9 @@ from .. import limits
 from ..client.connection import Caller, Client, Stale
 from ..client.target import Upstream
 from ..client.transport import Link
-from ..handler import Call, Session
+from ..handler import Call, Owner
 from ..jsonrpc import INTERNAL_ERROR, RpcError
+from .host import session_of
 from .relay import Relay
 from .subscriptions import Follower
 
@@ -30,7 +31,7 @@ class Group:
     def __init__(self, first: Client, call: Call) -> None:
         self.first, self.follower = first, Follower(first)
         self.clients = {first: trio.current_time()}  # With when each was last used.
-        self.session, self.capabilities = call.session, call.capabilities
+        self.session, self.capabilities = session_of(call), call.capabilities
         self.key, self.tenant = (call.principal.id, call.transport), call.principal.tenant
         self.log_level: str | None = None  # The one that its session asked for.
         self.greeted = trio.Event()  # Its session's handshake is over.
@@ -47,8 +48,7 @@ class Group:
         if client.callers or client.connecting is not None:
             return False
         if self.session:
-            quiet = trio.current_time() - self.session.last_used > QUIET_TIME
-            return quiet and not (self.session.running or self.session.listener.sink)
+            return self.session.idle_time() > QUIET_TIME
         return client is not self.first or not (
             self.follower.fanout.listeners or len(self.clients) > 1
         )
@@ -57,7 +57,7 @@ class Group:
 class Pool:
     def __init__(self, upstream: Upstream, nursery: trio.Nursery, limit: int) -> None:
         self._upstream, self._nursery, self._limit = upstream, nursery, limit
-        self._sessions: dict[Session, Group] = {}
+        self._sessions: dict[Owner, Group] = {}
         self._shared: dict[tuple[str, str], list[Group]] = {}
         self._tenants: dict[str, dict[Client, Group]] = {}
         self._freed = trio.lowlevel.ParkingLot()
@@ -66,14 +66,15 @@ class Pool:
         return sum(map(len, self._tenants.values()))
 
     async def group(self, call: Call) -> Group:
-        if call.session and (group := self._sessions.get(call.session)):
+        session = session_of(call)
+        if session and (group := self._sessions.get(session)):
             return group
         deadline = trio.current_time() + WAIT_TIME
         while True:
-            if call.session:
-                if call.session.ended:
+            if session:
+                if session.ended:
                     raise self._upstream.failure("was disconnected")
-                if group := self._sessions.get(call.session):
+                if group := self._sessions.get(session):
                     return group
             elif group := await self._shared_group(call):
                 return group
@@ -95,18 +96,18 @@ class Pool:
         return None
 
     def _add_group(self, call: Call) -> Group:
-        owner = Relay(None, call.session) if call.session else Caller(call.capabilities)
+        owner = Relay(None, session_of(call)) if session_of(call) else Caller(call.capabilities)
         group = Group(client := self._client(owner, call), call)
         self._tenants[group.tenant][client] = group
-        if call.session:
-            self._sessions[call.session] = group
+        if session_of(call):
+            self._sessions[call.owner] = group
         else:
             self._shared.setdefault(group.key, []).append(group)
         self._nursery.start_soon(group.run)
         return group
 
     def _client(self, owner: Caller, call: Call) -> Client:
-        private = bool(call.session) or call.transport == "stdio"
+        private = bool(session_of(call)) or call.transport == "stdio"
         return Client(self._upstream, self._nursery, owner, private)
 
     async def seat(self, group: Group, link: Link, call: Call, caller: Caller) -> Client:
@@ -172,7 +173,7 @@ class Pool:
                 self._shared[group.key].remove(group)
         self._freed.unpark_all()
 
-    def end(self, session: Session) -> None:
+    def end(self, session: Owner) -> None:
         if group := self._sessions.get(session):
             self._close(group.first, group)
 

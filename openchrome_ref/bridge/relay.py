@@ -9,10 +9,11 @@ import trio
 from .. import input_requests, jsonrpc, translate
 from ..client.connection import Caller
 from ..client.target import INFO
-from ..handler import LOG_LEVELS, Call, Session
+from ..events import Event
+from ..handler import LOG_LEVELS, Call
 from ..jsonrpc import Json, Request, RpcError
 from ..logs import log
-from ..subscriptions import Event
+from .host import HostSession
 
 # The methods that may end in `input_required`, and the capability behind each question.
 ASKING = ("tools/call", "prompts/get", "resources/read")
@@ -25,7 +26,7 @@ _GATHER = 0.05  # Seconds for questions that were sent together to arrive.
 class Relay(Caller):
     """Stands for a host's call, or with no call, for its session."""
 
-    def __init__(self, call: Call | None, session: Session | None) -> None:
+    def __init__(self, call: Call | None, session: HostSession | None) -> None:
         host = call or session
         assert host
         named = type(host.client.get("name")) is type(host.client.get("version")) is str
@@ -38,7 +39,7 @@ class Relay(Caller):
     def hear(self, method: str, params: Json) -> None:
         call, session, host = self.call, self._session, self.call or self._host
         if method == "notifications/progress":
-            if not call or not call.rises(params.get("progress")):
+            if not call or not call.advance_progress(params.get("progress")):
                 return
             token = {"progressToken": call.meta["progressToken"]}
             params = translate.progress(params | token, call.revision)
@@ -48,27 +49,27 @@ class Relay(Caller):
                 return
         elif method == "notifications/tasks/status" or (
             method == "notifications/elicitation/complete"
-            and not (host.revision.legacy and host.revision.rich_questions)
+            and not (host.revision.legacy and host.revision.rich_input)
         ):
             return
-        if call and call.channel.can_stream:
+        if call and call.responder.can_stream:
             # Waiting for a slow host would hold up the other calls on the upstream's pipe.
-            if call.channel.stream().writer.queued < MAX_BEHIND:
-                call.send(jsonrpc.request(None, method, params))
+            if call.responder.backpressure.queued < MAX_BEHIND:
+                call.responder.send([jsonrpc.notification(method, params)])
         elif session and method != "notifications/progress":
-            session.listener.offer([Event.of(method, params)])
+            session.announce(Event.of(method, params))
 
     def _shaped(self, question: Request) -> Json:
         """The question in the host's revision, if the host said that it can answer."""
         value = {"method": question.method, "params": question.params}
         if question.method not in QUESTIONS:
             return value
-        if lacks := input_requests.lacking(value, self._host.capabilities):
+        if lacks := input_requests.missing_capabilities([value], self._host.capabilities):
             raise jsonrpc.not_found(
                 question.method, f": the host lacks {jsonrpc.dumps(lacks).decode()}"
             )
         try:
-            return translate.question(value, self._host.revision)
+            return translate.input_request(value, self._host.revision)
         except (LookupError, TypeError, AttributeError):
             raise RpcError(jsonrpc.INVALID_PARAMS, f"Invalid params of {question.method}") from None
 
@@ -77,8 +78,8 @@ class Relay(Caller):
             return await super().ask(question)
         params = self._shaped(question)["params"]
         with trio.move_on_after(5):  # Our handshake with the upstream ends before the host's.
-            while not (self.call or session.initialized):
-                await trio.sleep(0.02)
+            if not self.call:
+                await session.initialized.wait()
         return await session.request(question.method, params, self.call)
 
 
@@ -113,12 +114,12 @@ class Held(Relay):
     async def ask(self, question: Request) -> Json:
         if question.method not in QUESTIONS or not self.may_ask:
             raise jsonrpc.not_found(question.method, ": the host cannot be asked this")
-        shaped, name = self._shaped(question), translate.name_of(question.params)
+        shaped, name = self._shaped(question), translate.key_of(question.params)
         if name is None or name in self._open:
             name = f"{question.method.partition('/')[0]}-{next(self._numbers)}"
         if name in self._offered:  # A host that knows the question may answer it in advance.
             with contextlib.suppress(RpcError):
-                return input_requests.checked(name, shaped, self._offered.pop(name))
+                return input_requests.checked_answer(name, shaped, self._offered.pop(name))
         self._open[name] = shaped
         self._news.unpark_all()
         try:
@@ -135,7 +136,9 @@ class Held(Relay):
         """Take the host's retry. What it leaves unanswered is asked again."""
         offered = jsonrpc.expect(call.params, "inputResponses", dict, {})
         names = offered.keys() & self._open.keys()
-        self._answers |= {n: input_requests.checked(n, self._open[n], offered[n]) for n in names}
+        self._answers |= {
+            n: input_requests.checked_answer(n, self._open[n], offered[n]) for n in names
+        }
         self._open = translate.without(self._open, *names)
         self.call = call
         self._news.unpark_all()

@@ -7,10 +7,11 @@ import trio
 from ..client.connection import Caller, Client, offers
 from ..client.tools import with_tasks
 from ..client.transport import FIRST_DELAY, LONGEST_DELAY, Link, Pipe
+from ..events import LIST_CHANGES, SUBJECTS, Event, all_changed
 from ..jsonrpc import INTERNAL_ERROR, Json, Request, RpcError
 from ..logs import log
 from ..revisions import TASKS
-from ..subscriptions import LIST_CHANGES, SUBJECTS, Event, Fanout
+from ..subscriptions import Fanout
 
 PATIENCE = 5  # Seconds that an upstream gets to take a subscription.
 _URIS = "resourceSubscriptions"
@@ -35,14 +36,13 @@ class _Listen(Caller):
 
 class Follower:
     def __init__(self, client: Client) -> None:
-        self.fanout = Fanout()
+        self.fanout = Fanout(lambda: self._due.set())
         self.link: Link | None = None  # The one that has the subscriptions.
         self._client = client
         self._uris: set[str] = set()  # Subscribed to in a legacy session.
         self._listen: _Listen | None = None
         self._missed = False
         self._due, self._lock = trio.Event(), trio.Lock()
-        self.fanout.on_change = lambda: self._due.set()
         client.on_change, client.on_gap = self._publish, self.gap
 
     def _publish(self, message: Request) -> None:
@@ -106,10 +106,8 @@ class Follower:
                 await subscribe(link, self._wanted(link))
             if self._missed and not link.closed:
                 self._missed = False
-                for method, subject in self.fanout.listeners:
-                    if method != SUBJECTS["taskIds"]:
-                        params = {"uri": subject} if subject else None
-                        self.fanout.publish(Event.of(method, params, subject))
+                for event in all_changed(self.fanout.listeners):
+                    self.fanout.publish(event)
             return self._listen.granted if self._listen else {_URIS: list(self._uris)}
 
     async def _resubscribe(self, link: Link, wanted: Json) -> None:

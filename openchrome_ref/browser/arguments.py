@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 
 from attrs import frozen
 
-from ..schema import param
+from ..declarations.schema import param
 
 MAX_WAIT_MS = 600_000
 MAX_TYPED = 5000  # each character is a round trip; form_input has no such limit

@@ -56,10 +56,10 @@ def toolset(settings: Settings) -> Toolset:
     tools.tool(tier=2, scope="read")(b.oc_workspace)
     tools.resource(TABS, mime_type="application/json")(b.tabs)
     tools.background(spaces.run)
-    tools.on_session_end(spaces.end_session)
-    tools.gauges["tab_count"] = lambda: len(spaces.tabs)
-    tools.gauges["session_count"] = lambda: len(spaces.all)
-    tools.busy = lambda: bool(spaces.tabs)
+    tools.on_release(spaces.release)
+    tools.gauge("tab_count", lambda: len(spaces.tabs))
+    tools.gauge("session_count", lambda: len(spaces.all))
+    tools.busy_while(lambda: bool(spaces.tabs))
     return tools
 
 

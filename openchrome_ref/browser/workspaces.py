@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 import attrs
 import trio
 
-from ..handler import OPERATOR, Call, Session, ToolError
+from ..handler import OPERATOR, Call, Owner, Principal, ToolError
 from ..jsonrpc import Json
 from ..logs import log
 from ..settings import Settings
@@ -38,7 +38,7 @@ class WorkspaceError(ToolError):
 class Workspace:
     handle: str
     tenant: str
-    default_of: Session | str | None  # a legacy session, or a credential's id
+    default_of: Owner | None  # A legacy session, or a credential.
     used: float = attrs.field(factory=trio.current_time)
     context: Json | None = None  # how DevTools commands name it; empty for the real profile
     tabs: dict[str, Tab] = attrs.field(factory=dict)
@@ -46,7 +46,9 @@ class Workspace:
 
     def open_to(self, call: Call) -> bool:
         """Whether a call reaches it without its handle: another session's default it does not."""
-        private = isinstance(self.default_of, Session) and self.default_of is not call.session
+        private = (
+            not isinstance(self.default_of, Principal | None) and self.default_of is not call.owner
+        )
         return self.tenant == call.principal.tenant and not private
 
 
@@ -87,7 +89,7 @@ class Workspaces:
     def of_tenant(self, tenant: str) -> list[Workspace]:
         return [workspace for workspace in self.all.values() if workspace.tenant == tenant]
 
-    def open(self, tenant: str, default_of: Session | str | None = None) -> Workspace:
+    def open(self, tenant: str, default_of: Owner | None = None) -> Workspace:
         if len(self.of_tenant(tenant)) >= MAX_WORKSPACES:
             raise WorkspaceError("WORKSPACE_LIMIT", f"{MAX_WORKSPACES} are open. Close one first.")
         handle = f"ocw_{self.runtime}_{secrets.token_hex(8)}"
@@ -95,7 +97,7 @@ class Workspaces:
         return self.all[handle]
 
     def default(self, call: Call) -> Workspace | None:
-        key = call.session or call.principal.id
+        key = call.owner
         return next((w for w in self.of_tenant(call.principal.tenant) if w.default_of == key), None)
 
     def get(self, call: Call, handle: str | None) -> Workspace:
@@ -113,9 +115,7 @@ class Workspaces:
                     "Open another with oc_workspace.",
                 )
         else:
-            workspace = self.default(call) or self.open(
-                call.principal.tenant, call.session or call.principal.id
-            )
+            workspace = self.default(call) or self.open(call.principal.tenant, call.owner)
         workspace.used = trio.current_time()
         return workspace
 
@@ -131,8 +131,10 @@ class Workspaces:
         if self.chrome and workspace.context:
             self.chrome.root.post("Target.disposeBrowserContext", **workspace.context)
 
-    def end_session(self, session: Session) -> None:
-        for workspace in [w for w in self.all.values() if w.default_of is session]:
+    def release(self, owner: Owner) -> None:
+        if isinstance(owner, Principal):
+            return
+        for workspace in [w for w in self.all.values() if w.default_of is owner]:
             self.close(workspace)
 
     async def _enter(self, workspace: Workspace) -> tuple[Chrome, Json]:

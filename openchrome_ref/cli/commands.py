@@ -11,11 +11,13 @@ import trio
 from .. import jsonrpc
 from .. import settings as config
 from ..bridge.handler import Bridge, Limits
+from ..check.trace import TraceFile
 from ..client import tools as calling
 from ..client.connection import Caller, Client, offers
 from ..client.target import Options, Upstream
+from ..handler import Trace
 from ..jsonrpc import Json, RpcError
-from ..logs import Trace, log
+from ..logs import log
 from ..metrics import Metrics
 from ..revisions import TASKS
 from ..settings import Settings, UsageError
@@ -114,7 +116,7 @@ def _call(flags: argparse.Namespace) -> None:
     upstream = _upstream(words.pop(0) if words and not flags.command else None, flags)
     method, params = _request(words)
     if path := config.read(Settings, flags, os.environ).get("trace"):
-        upstream.trace = Trace(path)
+        upstream.trace = TraceFile(path)
     results: list[Json] = []
 
     async def work() -> None:

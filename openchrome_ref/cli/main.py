@@ -39,7 +39,7 @@ def _serve(parser: argparse.ArgumentParser, toolsets: Sequence[Toolset] = ()) ->
     parser.description = "Serve MCP over stdio, Streamable HTTP or both."
     parser.add_argument("--version", action="version", version=VERSION)
     config.add_serve_flags(parser)
-    make = runner.server_of(toolsets)
+    make = runner.server_of(*toolsets)
     parser.set_defaults(run=lambda flags: process.run_handler(make, settings_from(flags)))
 
 

@@ -1,17 +1,17 @@
 """What only the owner of the process may touch: signals, limits, the heap, the standard streams."""
 
 import contextlib
-import functools
 import gc
 import os
 import resource
 import signal
+import sys
 import time
 from collections.abc import Awaitable, Callable
 
 import trio
 
-from .. import runner, stdio
+from .. import runner, standard_streams
 from ..logs import log
 from ..settings import Settings
 
@@ -24,7 +24,10 @@ def run_handler(make: runner.MakeHandler, settings: Settings) -> None:
     soft = hard if 0 < hard < _MOST_DESCRIPTORS else _MOST_DESCRIPTORS
     with contextlib.suppress(OSError, ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
-    run_process(functools.partial(runner.host, make, settings, stdio.claim()))
+    server = runner.Runner(make, settings, standard_streams.claim())
+    run_process(server.run)
+    if server.lost_output:
+        sys.exit(1)
 
 
 def run_process(work: Callable[[], Awaitable[None]]) -> None:

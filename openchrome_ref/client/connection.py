@@ -13,10 +13,10 @@ from typing import Any
 import trio
 
 from .. import jsonrpc, mcp_headers, translate
+from ..events import LIST_CHANGES, SUBJECTS
 from ..jsonrpc import Id, Json, Request, RpcError
 from ..logs import describe
 from ..revisions import CAPABILITIES_KEY, CLIENT_KEY, LOG_LEVEL_KEY, VERSION_KEY
-from ..subscriptions import LIST_CHANGES, SUBJECTS
 from .negotiate import PROBE_TIME, Handshake, ids
 from .target import INFO, Down, Failure, Upstream
 from .transport import LARGE, Link, Pipe

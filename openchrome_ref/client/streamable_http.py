@@ -8,10 +8,11 @@ import re
 
 import trio
 
-from .. import jsonrpc, mcp_headers, sse
+from .. import jsonrpc, mcp_headers
 from ..jsonrpc import Json, Request, Response, RpcError
 from ..logs import redact
 from .http11 import Broken, Fields, Reply, Unreachable
+from .sse_parser import SseEvent, SseParser
 from .target import MAX_REPLY, Down, Failure, Upstream
 from .transport import (
     FIRST_DELAY,
@@ -85,7 +86,7 @@ class _Remote(Link):
         with contextlib.suppress(Refusal):  # A hand-written server may know no notification.
             await super().established()
 
-    async def _events(self, reply: Reply, parser: sse.Parser) -> list[sse.Event]:
+    async def _events(self, reply: Reply, parser: SseParser) -> list[SseEvent]:
         try:
             return parser.feed(await reply.read())
         except Broken as error:
@@ -136,7 +137,7 @@ class Streamable(_Remote):
         """2025-11-25, Transports, Resumability and Redelivery."""
         last_id, retry, fruitless = None, 0.5, 0
         while True:
-            parser, began = sse.Parser(MAX_REPLY), trio.current_time()
+            parser, began = SseParser(MAX_REPLY), trio.current_time()
             ended = self.upstream.failure(f"ended its stream without a response{MAY_HAVE_RUN}")
             with contextlib.ExitStack() as stack:
                 stack.enter_context(reply)
@@ -173,7 +174,7 @@ class Streamable(_Remote):
         """Keep the session's own stream open, if the upstream has one."""
         last_id, delay, missed = None, FIRST_DELAY, False
         while True:
-            parser, began = sse.Parser(MAX_REPLY), trio.current_time()
+            parser, began = SseParser(MAX_REPLY), trio.current_time()
             try:
                 with await self._fetch("GET", _GET + _after(last_id)) as reply:
                     if reply.head.kind != _EVENTS:
@@ -220,8 +221,8 @@ class OldSse(_Remote, Pipe):
     name = "HTTP+SSE"
 
     async def _open(self) -> None:
-        reply, parser = await self._fetch("GET", _GET), sse.Parser(MAX_REPLY)
-        events: list[sse.Event] = []
+        reply, parser = await self._fetch("GET", _GET), SseParser(MAX_REPLY)
+        events: list[SseEvent] = []
         with contextlib.ExitStack() as stack:
             stack.enter_context(reply)
             with trio.move_on_after(5):
@@ -236,7 +237,7 @@ class OldSse(_Remote, Pipe):
             stack.pop_all()
         self.spawn(self._read, reply, parser)
 
-    async def _read(self, reply: Reply, parser: sse.Parser) -> None:
+    async def _read(self, reply: Reply, parser: SseParser) -> None:
         with reply, contextlib.suppress(RpcError):
             while not reply.done:
                 for event in await self._events(reply, parser):

@@ -9,6 +9,7 @@ import attrs
 import h11
 
 from .. import jsonrpc, logs, mcp_headers
+from ..handler import Trace
 from ..jsonrpc import RpcError
 from ..lifecycle import VERSION
 from ..revisions import NAMES, REVISIONS
@@ -57,7 +58,7 @@ class Upstream:
         self.name = self.origin.name if self.origin else command[0]  # The rest may hold secrets.
         self.pinned = REVISIONS.get(options.upstream_protocol or "")
         self.legacy = False  # Whether it last was, which spares further clients the probe.
-        self.trace: logs.Trace | None = None
+        self.trace: Trace | None = None
 
     def failure(self, what: str, kind: type[Failure] = Failure) -> Failure:
         return kind(jsonrpc.INTERNAL_ERROR, logs.redact(f"The upstream {self.name} {what}"))

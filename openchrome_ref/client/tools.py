@@ -7,10 +7,10 @@ from typing import Any
 import attrs
 import trio
 
-from .. import jsonrpc, mcp_headers, translate
+from .. import jsonrpc, mcp_headers
 from ..jsonrpc import Json, Request, RpcError, expect
 from ..logs import log
-from ..revisions import TASKS
+from ..revisions import LISTS, TASKS
 from .connection import Caller, Client, Stale, offers
 from .streamable_http import Streamable
 from .target import Down
@@ -48,7 +48,7 @@ async def request(client: Client, link: Link, method: str, params: Json, caller:
     if method == "tools/call":
         return await _call_tool(client, link, params, caller)
     result = await client.request(method, params, caller)
-    if field := translate.LISTS.get(method):
+    if field := LISTS.get(method):
         items = result.get(field)
         if type(items) is not list or not all(type(item) is dict for item in items):
             raise client.upstream.failure(f"answered {method} without a list of {field}")

@@ -15,6 +15,7 @@ import trio
 
 from .. import jsonrpc
 from ..jsonrpc import Id, Json, Request, Response, RpcError
+from ..lines import LineSplitter
 from ..logs import log, redact
 from ..revisions import LATEST, SUBSCRIPTION_KEY
 from ..settings import child_environment
@@ -239,7 +240,7 @@ class Child(Pipe):
 
     async def _read(self, child: trio.Process) -> None:
         assert child.stdout
-        lines, data = jsonrpc.Lines(MAX_REPLY), b"more"
+        lines, data = LineSplitter(MAX_REPLY), b"more"
         while data:
             data = bytes(await child.stdout.receive_some(256 * 1024))
             for line in lines.feed(data):

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import attrs
 
-from .. import schema
+from ..declarations import schema
 from ..handler import SCOPES
 from ..settings import UsageError
 

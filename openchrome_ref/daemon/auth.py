@@ -15,6 +15,9 @@ from ..logs import log
 from ..settings import Settings, UsageError
 from . import api_keys
 
+# Takes the keys that stopped working, and the tenants that have no key left.
+OnRevoked = Callable[[set[Principal], set[str]], None]
+
 POLL = 0.25  # Seconds between looks at the store.
 USE_PRECISION = 60  # Seconds between two notes that a key was used.
 
@@ -51,9 +54,7 @@ class Authenticator:
             self._used.add(principal.id)
         return principal
 
-    async def watch(
-        self, on_revoked: Callable[[set[str]], None], *, task_status: trio.TaskStatus[None]
-    ) -> None:
+    async def watch(self, on_revoked: OnRevoked, *, task_status: trio.TaskStatus[None]) -> None:
         """Follow the store, and give the ids of the keys that stop working."""
         if not (store := self._store):
             return task_status.started()
@@ -70,7 +71,7 @@ class Authenticator:
                     await trio.to_thread.run_sync(store.note_uses, fresh)
 
     async def _follow(
-        self, store: api_keys.Store, on_revoked: Callable[[set[str]], None], fatal: bool = False
+        self, store: api_keys.Store, on_revoked: OnRevoked, fatal: bool = False
     ) -> None:
         try:
             status = store.path.stat()
@@ -88,7 +89,9 @@ class Authenticator:
             log.error("%s; no API key is admitted", error)
             live, self._next_expiry = {}, math.inf
         before, self._principals = self._principals, live | self._shared
-        on_revoked({before[hashed].id for hashed in before.keys() - self._principals.keys()})
+        revoked = set(before.values()) - set(self._principals.values())
+        tenants = {each.tenant for each in revoked} - {each.tenant for each in live.values()}
+        on_revoked(revoked, tenants)
 
 
 def _live_keys(store: api_keys.Store) -> tuple[dict[str, Principal], float]:

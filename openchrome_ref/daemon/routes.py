@@ -1,169 +1,129 @@
-"""The HTTP daemon's front door: who is let in, and the routes."""
+"""The daemon's routes, and the checks that a request passes before it reaches one."""
 
-import os
-import socket
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, cast
 
 import trio
 
-from .. import heads, http11, metrics
+from .. import mcp_headers
 from ..dispatch import Dispatcher
 from ..handler import Principal
 from ..heads import HttpError
-from ..http11 import JSON, Connection
 from ..jsonrpc import dumps
-from ..settings import LOOPBACK, Settings, UsageError
-from ..streamable_http import Endpoint
+from ..metrics import CONTENT_TYPE, Metrics
+from ..revisions import LATEST
+from ..settings import Settings
+from ..streamable_http import JSON, Endpoint, HttpRequest
 from .auth import Authenticator
+from .origins import OriginGuard, answer_preflight
 
-Route = Callable[[Connection, Principal], Awaitable[None]]
+if TYPE_CHECKING:
+    from ..legacy.wrapper import LegacyWrapper
 
-_CHALLENGE = heads.render({"WWW-Authenticate": 'Bearer realm="openchrome"'})
-_CORS_EXPOSED = "Mcp-Session-Id, Retry-After, WWW-Authenticate"
-_CORS_HEADERS = (
-    "Authorization, Content-Type, Accept, Last-Event-ID, "
-    "Mcp-Session-Id, MCP-Protocol-Version, Mcp-Method, Mcp-Name"
-)
+Route = Callable[[HttpRequest, Principal], Awaitable[None]]
 
-
-def _host_name(host: str) -> str:
-    """The name in a `Host` header, without its port or brackets."""
-    host = host.lower()
-    return host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+_CHALLENGE = (("WWW-Authenticate", 'Bearer realm="openchrome"'),)
 
 
-def _bind(host: str, port: int) -> list[socket.socket]:
-    try:
-        return http11.listen(host, port)
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        raise UsageError(f"cannot listen on {host} port {port}: {cause}") from None
+class Routes:
+    """Answers any `HttpRequest`, whichever HTTP server it came from."""
 
-
-class Daemon:
-    def __init__(
-        self, dispatcher: Dispatcher, settings: Settings, counters: metrics.Metrics
-    ) -> None:
-        self.http = http11.Server(self._respond)
-        self._dispatcher, self._settings, self._metrics = dispatcher, settings, counters
+    def __init__(self, dispatcher: Dispatcher, settings: Settings, metrics: Metrics) -> None:
+        self._dispatcher, self._metrics = dispatcher, metrics
         self._auth = Authenticator(settings)
-        self._endpoint = endpoint = Endpoint(dispatcher, settings, counters)
-        self._hosts = {*LOOPBACK, *map(_host_name, settings.allowed_hosts)}
-        self._origins = set(settings.cors_origins)
-        self.routes: dict[str, dict[str, Route]] = {
-            "/mcp": {"POST": endpoint.post, "GET": endpoint.get, "DELETE": endpoint.delete},
-            "/mcp/sse": {"GET": endpoint.get},
+        self._guard = OriginGuard(settings)
+        self._open_requests: dict[HttpRequest, Principal] = {}
+        post = Endpoint(dispatcher, settings.sse_keepalive).post
+        self._routes: dict[str, dict[str, Route]] = {
+            "/mcp": {"POST": post, "GET": self._serve_legacy, "DELETE": self._serve_legacy},
+            "/mcp/sse": {"GET": self._serve_legacy},
             "/metrics": {"GET": self._show_metrics},
         }
-        counters.gauges["http_connections"] = lambda: len(self.http.connections)
+        metrics.add_gauge("streams", dispatcher.streams.total)
+        # These are always listed. The legacy wrapper and the browser replace them when they load.
+        for name in ("mcp_sessions", "tab_count", "session_count"):
+            metrics.add_default_gauge(name)
 
-    async def run(self, *, task_status: trio.TaskStatus[str]) -> None:
-        """Serve. Its start gives the endpoint's URL."""
-        settings = self._settings
-        async with trio.open_nursery() as nursery:
-            await nursery.start(self._auth.watch, self._expel)
-            sockets = _bind(settings.host, settings.port)
-            port = sockets[0].getsockname()[1]
-            await nursery.start(self.http.run, sockets)
-            if settings.health_port:
-                probes = http11.Server(self._respond_to_probe)
-                await nursery.start(probes.run, _bind(settings.host, settings.health_port))
-            nursery.start_soon(self._endpoint.memory.expire)
-            self._origins |= {
-                f"http://{name}:{port}" for name in ("127.0.0.1", "localhost", "[::1]")
-            }
-            host = f"[{settings.host}]" if ":" in settings.host else settings.host
-            task_status.started(f"http://{host}:{port}/mcp")
+    async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
+        await self._auth.watch(self._revoke, task_status=task_status)
 
-    def drain(self) -> None:
-        self.http.drain()
-        self._endpoint.drain()
-        self._dispatcher.end_subscriptions("http")
-        for session in self._dispatcher.sessions.table.values():
-            session.stop_asking("the server is shutting down")  # An answer could not get in.
+    def allow_own_origins(self, port: int) -> None:
+        self._guard.allow_own_origins(port)
 
-    def _expel(self, ids: set[str]) -> None:
-        """End the streams, calls and sessions of keys that are revoked or expired."""
-        for connection in self.http.connections:
-            if connection.owner in ids and not connection.idle:
-                connection.abort()
-        for session in list(self._dispatcher.sessions.table.values()):
-            if session.principal.id in ids:
-                session.end()
+    def _revoke(self, principals: set[Principal], tenants: set[str]) -> None:
+        """End all that belongs to these keys, and to these tenants, who have no key left."""
+        for request, principal in self._open_requests.items():
+            if principal in principals:
+                request.abort()
+        for principal in principals:
+            self._dispatcher.revoke(principal)
+        for tenant in tenants:
+            self._dispatcher.handler.release_tenant(tenant)
 
-    async def _respond(self, connection: Connection) -> None:
-        head = connection.head
-        fields = head.headers
+    async def respond(self, request: HttpRequest) -> None:
         try:
-            if self._auth.open or "origin" in fields:
-                self._guard(connection, fields)
-            if head.method == "OPTIONS":
-                return self._preflight(connection, fields)
-            routes = self.routes.get(head.path)
-            # A 401 on /.well-known/ would send a host looking for an OAuth server.
-            if not routes and head.path.startswith(("/health", "/.well-known")):
-                return await self._respond_to_probe(connection)
-            principal = self._auth.principal(fields.get("authorization", ""))
-            if not principal:
-                raise HttpError(401, "Unauthorized", None, _CHALLENGE)
-            connection.owner = principal.id
-            if not routes:
-                raise HttpError(404, "Not found", "the MCP endpoint is /mcp")
-            if not (route := routes.get(head.method)):
-                allow = heads.render({"Allow": ", ".join([*routes, "OPTIONS"])})
-                raise HttpError(405, "Method not allowed", None, allow)
-            if not principal.scopes:
-                raise HttpError(403, "Forbidden", "this key has no scope that grants anything")
-            await route(connection, principal)
+            if self._auth.open:
+                self._guard.check_unauthenticated(request)
+            if (origin := request.headers.get("origin")) is not None:
+                self._guard.check_origin(request, origin)
+            if request.method == "OPTIONS":
+                answer_preflight(request)
+            # A 401 for /.well-known/ would send a host looking for an OAuth server.
+            elif request.path.startswith(("/health", "/.well-known")):
+                await self.respond_to_probe(request)
+            else:
+                principal = self._authenticate(request)
+                self._open_requests[request] = principal
+                await self._find_route(request, principal)(request, principal)
         except HttpError as error:
-            self._metrics.http_refusals.add(str(error.status))
-            raise
+            _refuse(request, error)
+        finally:
+            self._open_requests.pop(request, None)
+            if request.status >= 400:
+                self._metrics.http_refusals.add(str(request.status))
 
-    def _guard(self, connection: Connection, fields: Mapping[str, str]) -> None:
-        """Keep web pages out, unless the operator named their origin."""
-        if self._auth.open and _host_name(fields.get("host", "localhost")) not in self._hosts:
-            raise HttpError(403, "Forbidden", "add this Host to OPENCHROME_HTTP_ALLOWED_HOSTS")
-        if (origin := fields.get("origin")) is not None:
-            if origin.lower() not in self._origins:
-                remedy = "add this Origin to OPENCHROME_HTTP_CORS_ORIGINS"
-                raise HttpError(403, "CORS origin not allowed", remedy)
-            connection.extra = heads.render(
-                {
-                    "Access-Control-Allow-Origin": origin,
-                    "Access-Control-Expose-Headers": _CORS_EXPOSED,
-                    "Vary": "Origin",
-                }
-            )
-        if self._auth.open and connection.head.method == "POST":  # A form can send other types.
-            kind = fields.get("content-type", "").partition(";")[0].strip().lower()
-            if kind != "application/json":
-                raise HttpError(
-                    415, "Unsupported media type", "send Content-Type: application/json"
-                )
+    def _authenticate(self, request: HttpRequest) -> Principal:
+        if principal := self._auth.principal(request.headers.get("authorization", "")):
+            return principal
+        raise HttpError(401, "Unauthorized", None, _CHALLENGE)
 
-    def _preflight(self, connection: Connection, fields: Mapping[str, str]) -> None:
-        asked = fields.get("access-control-request-headers", "").replace(",", " ").split()
-        allowed = {
-            "Access-Control-Allow-Methods": "GET, POST, DELETE, OPTIONS",
-            "Access-Control-Allow-Headers": ", ".join([_CORS_HEADERS, *filter(str.isascii, asked)]),
-            "Access-Control-Max-Age": "600",
-        }
-        connection.reply(204, heads.render(allowed) if "origin" in fields else b"")
+    def _find_route(self, request: HttpRequest, principal: Principal) -> Route:
+        if not (by_method := self._routes.get(request.path)):
+            raise HttpError(404, "Not found", "the MCP endpoint is /mcp")
+        if not (route := by_method.get(request.method)):
+            allow = (("Allow", ", ".join([*by_method, "OPTIONS"])),)
+            raise HttpError(405, "Method not allowed", None, allow)
+        if not principal.scopes:
+            raise HttpError(403, "Forbidden", "this key has no scope that grants anything")
+        return route
 
-    async def _respond_to_probe(self, connection: Connection) -> None:
-        if connection.head.path != "/health":
-            raise HttpError(404, "Not found")
+    async def _serve_legacy(self, request: HttpRequest, principal: Principal) -> None:
+        served = self._dispatcher.served
+        names_stateless = mcp_headers.version(request.headers) == LATEST.name
+        if served == [LATEST.name] or (names_stateless and LATEST.name in served):
+            why = "this revision has only POST; subscriptions/listen gives notifications"
+            raise HttpError(405, "Method not allowed", why, (("Allow", "POST, OPTIONS"),))
+        await cast("LegacyWrapper", self._dispatcher.fallback()).serve_http(request, principal)
+
+    async def respond_to_probe(self, request: HttpRequest) -> None:
+        """Answer a path that needs no credential."""
+        if request.path != "/health":
+            return _refuse(request, HttpError(404, "Not found"))
+        draining = "http" in self._dispatcher.closed_transports
         health = {
-            "status": "draining" if self._dispatcher.draining else "ok",
+            "status": "draining" if draining else "ok",
             "transport": "http",
-            "activeSessions": len(self._dispatcher.sessions.table),
-            "sseConnections": self._dispatcher.streams.total(),
-            "uptime": self._metrics.gauges["uptime_seconds"](),
+            "activeSessions": self._metrics.read_gauge("mcp_sessions"),
+            "sseConnections": self._metrics.read_gauge("streams"),
+            "uptime": self._metrics.read_gauge("uptime_seconds"),
         }
-        connection.reply(503 if self._dispatcher.draining else 200, JSON, dumps(health))
+        request.respond(503 if draining else 200, JSON, dumps(health))
 
-    async def _show_metrics(self, connection: Connection, principal: Principal) -> None:
+    async def _show_metrics(self, request: HttpRequest, principal: Principal) -> None:
         if not principal.may("admin"):
             raise HttpError(403, "Forbidden", "/metrics needs the scope 'admin'")
-        kind = heads.render({"Content-Type": metrics.CONTENT_TYPE})
-        connection.reply(200, kind, self._metrics.render())
+        request.respond(200, (("Content-Type", CONTENT_TYPE),), self._metrics.render())
+
+
+def _refuse(request: HttpRequest, error: HttpError) -> None:
+    request.respond(error.status, JSON + error.headers, error.body())

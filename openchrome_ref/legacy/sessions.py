@@ -1,180 +1,175 @@
-"""What the revisions before 2026-07-28 add to a handler: a handshake, sessions, real questions."""
+"""Sessions: what a legacy client says once in `initialize`, and what it has under way."""
 
+import itertools
 import secrets
+from collections.abc import Callable
 
-import attrs
 import trio
 
-from .. import jsonrpc, limits, subscriptions, translate
-from ..handler import LOG_LEVELS, Call, Channel, Handler, Principal, Session
-from ..jsonrpc import INVALID_PARAMS, Json, RpcError, expect, without_none
-from ..logs import log
-from ..revisions import SERVER_KEY, SESSION_METHODS, Revision
+from .. import events, jsonrpc, limits, translate
+from ..concurrency import PendingRequests
+from ..dispatch import Dispatcher
+from ..events import Event
+from ..handler import Call, Envelope, Principal
+from ..input_requests import ANSWER_TIME
+from ..jsonrpc import Json, RpcError, expect
+from ..revisions import Revision
 from ..settings import Settings
+from ..subscriptions import Listener
 
 MAX_CAPABILITIES = 16 * 1024  # Bytes of them that a session keeps.
-SESSIONLESS_TIME = 600  # Seconds for a call that nothing else could cancel.
-MAX_ROUNDS = 100  # Of questions in one call.
-LIST_CHANGES = dict.fromkeys(subscriptions.LIST_CHANGES, True)
+# A legacy client gets the changes of every list without asking.
+ALL_LIST_CHANGES = dict.fromkeys(events.LIST_CHANGES, True)
 
 
-def unknown_session() -> RpcError:
-    return RpcError(jsonrpc.UNKNOWN_SESSION, "Unknown session: send initialize again", status=404)
+class Session:
+    """One legacy client, from its `initialize` on. It is the `owner` of that client's calls."""
 
-
-def log_level(value: object) -> str:
-    if value not in LOG_LEVELS:
-        raise RpcError(
-            INVALID_PARAMS, f"Invalid params: a log level is one of {', '.join(LOG_LEVELS)}"
-        )
-    return str(value)
-
-
-class Sessions:
-    def __init__(self, handler: Handler, settings: Settings) -> None:
-        self.table: dict[str, Session] = {}
-        self.rate = limits.Rate(settings.rate_limit)
-        self._handler, self._settings = handler, settings
-        self._quota = limits.Quota("sessions", settings.max_sessions)
-
-    def open(self, params: Json, revision: Revision, channel: Channel) -> Session:
+    def __init__(
+        self, table: "SessionTable", id: str, params: Json, revision: Revision, envelope: Envelope
+    ) -> None:
         capabilities = expect(params, "capabilities", dict, {})
         if len(jsonrpc.dumps(capabilities)) > MAX_CAPABILITIES:
             raise jsonrpc.invalid(f"'capabilities' is larger than {MAX_CAPABILITIES} bytes")
         client = expect(params, "clientInfo", dict, {})
-        self._quota.take(channel.principal.tenant)
-        session: Session = Session(
-            id=f"{self._settings.replica}.{secrets.token_hex(16)}",
-            principal=channel.principal,
-            revision=revision,
-            capabilities=translate.client_capabilities(capabilities, revision),
-            client={name: str(client.get(name, "unknown"))[:200] for name in ("name", "version")},
-            listener=subscriptions.Listener(channel.principal.tenant),
-            end=lambda: self._end(session),
-            tier=self._settings.tool_tier,
-            last_used=trio.current_time(),
-        )
-        self.table[session.id] = session
-        return session
+        self.id, self.revision = id, revision
+        self.principal, self.transport = envelope.principal, envelope.transport
+        self.capabilities = translate.client_capabilities(capabilities, revision)
+        self.client = {name: str(client.get(name, "unknown"))[:200] for name in ("name", "version")}
+        self.listener = Listener(envelope.principal.tenant)
+        self.log_level = "info"
+        self.resources: tuple[str, ...] = ()  # The URIs that it has subscribed to.
+        self.initialized = trio.Event()  # The client has sent `notifications/initialized`.
+        self.ended = False
+        self.calls: dict[Call, None] = {}
+        self._table = table
+        self._last_used = trio.current_time()
+        self._pending = PendingRequests[Json]()
+        self._request_ids = itertools.count(1)
+        self._end_callbacks: dict[Callable[[], None], None] = {}
 
-    def find(self, id: str, principal: Principal) -> Session:
-        """To anyone but its owner, a session is as unknown as an expired one."""
-        session = self.table.get(id)
-        if not session or session.principal.id != principal.id:
-            raise unknown_session()
-        session.last_used = trio.current_time()
-        return session
+    def set_log_level(self, level: str) -> None:
+        self.log_level = level
 
-    def _end(self, session: Session) -> None:
-        if session.ended:
+    def set_resources(self, uris: list[str]) -> None:
+        self.resources = tuple(uris)
+
+    def announce(self, event: Event) -> None:
+        """Send a notification on the session's own stream, now or when it next has one."""
+        self.listener.offer([event])
+
+    # The client's requests
+
+    def begin(self, call: Call) -> None:
+        self.calls[call] = None
+
+    def finish(self, call: Call) -> None:
+        del self.calls[call]
+        self.touch()
+
+    def touch(self) -> None:
+        self._last_used = trio.current_time()
+
+    def idle_time(self) -> float:
+        """Return the seconds since the session last had a request or an open stream."""
+        if self.calls or self.listener.stream:
+            self.touch()
+        return trio.current_time() - self._last_used
+
+    # The server's requests
+
+    async def request(self, method: str, params: Json, call: Call | None = None) -> Json:
+        """Send the client a request, on the call's stream if it can, and return the result."""
+        id = f"server-{next(self._request_ids)}"
+        with self._pending.expect(id) as response:
+            if call and not call.responder.can_stream and not self.listener.stream:
+                raise jsonrpc.invalid(f"{method} needs a stream: accept text/event-stream")
+            self._send(id, jsonrpc.request(id, method, params), call)
+            try:
+                with trio.move_on_after(ANSWER_TIME):
+                    return await response.result()
+            finally:
+                if not response.settled:
+                    withdrawal = jsonrpc.notification("notifications/cancelled", {"requestId": id})
+                    self._send(id, withdrawal, call)
+        raise RpcError(jsonrpc.TIMED_OUT, f"no answer in {ANSWER_TIME} s")
+
+    def _send(self, id: str, message: bytes, call: Call | None) -> None:
+        if call and call.responder.can_stream:
+            call.responder.send([message])
+        else:
+            # In a full backlog, a withdrawal replaces its request, as they have the same topic.
+            self.announce(Event(("request", id), None, message, (b"", b"")))
+
+    def take_response(self, response: jsonrpc.Response) -> None:
+        self._pending.settle(response.id, response.outcome)
+
+    def stop_asking(self, cause: str) -> None:
+        """Fail the server's requests, present and future, because no response can arrive."""
+        self._pending.close(lambda: RpcError(jsonrpc.INTERNAL_ERROR, cause))
+
+    # Its end
+
+    def add_end_callback(self, callback: Callable[[], None]) -> None:
+        self._end_callbacks[callback] = None
+
+    def remove_end_callback(self, callback: Callable[[], None]) -> None:
+        del self._end_callbacks[callback]
+
+    def end(self) -> None:
+        if self.ended:
             return
-        session.ended = True
-        del self.table[session.id]
-        self._quota.give(session.principal.tenant)
-        self.rate.forget(session.id)
-        session.listener.finish()
-        for scope in session.running:
-            scope.cancel()
-        session.stop_asking("the session ended")
-        for callback in session.on_end:
+        self.ended = True
+        self.listener.flush()
+        self.listener.close()
+        self.stop_asking("the session ended")
+        for callback in self._end_callbacks:
             callback()
-        try:
-            self._handler.session_ended(session)
-        except Exception:
-            log.exception("ending a session failed")
+        self._table.remove(self)
+
+
+class SessionTable:
+    """The live sessions, by id. It caps them for each tenant, and ends those that go idle."""
+
+    def __init__(self, dispatcher: Dispatcher, settings: Settings) -> None:
+        self._dispatcher, self._settings = dispatcher, settings
+        self._sessions: dict[str, Session] = {}
+        self._quota = limits.Quota("sessions", settings.max_sessions)
+
+    def __len__(self) -> int:
+        return len(self._sessions)
+
+    def all(self) -> list[Session]:
+        return list(self._sessions.values())
+
+    def open(self, params: Json, revision: Revision, envelope: Envelope) -> Session:
+        id = f"{self._settings.replica}.{secrets.token_hex(16)}"
+        session = Session(self, id, params, revision, envelope)
+        self._quota.take(envelope.principal.tenant)
+        self._sessions[id] = session
+        return session
+
+    def find(self, id: str, principal: Principal) -> Session | None:
+        """To anyone but its owner, a session is as unknown as an expired one."""
+        session = self._sessions.get(id)
+        return session if session and session.principal.id == principal.id else None
+
+    def remove(self, session: Session) -> None:
+        del self._sessions[session.id]
+        self._quota.give(session.principal.tenant)
+        # This error does not have the status 404, which would make the client repeat the call.
+        error = RpcError(jsonrpc.UNKNOWN_SESSION, "The session ended while this call ran")
+        for call in session.calls:
+            self._dispatcher.in_flight.cancel(call, error)
+        self._dispatcher.release(session)
 
     async def expire(self) -> None:
-        while idle := self._settings.session_idle:
-            await trio.sleep(min(idle / 4, 10))
-            now = trio.current_time()
-            for session in list(self.table.values()):
-                if session.running or session.listener.sink:
-                    session.last_used = now
-                elif now - session.last_used > idle:
+        while limit := self._settings.session_idle:
+            await trio.sleep(min(limit / 4, 10))
+            for session in self.all():
+                if session.idle_time() > limit:
                     session.end()
 
-    async def handle(self, call: Call) -> Json:
-        """Run a call to its final result, asking the client whatever the handler wants to know."""
-        if call.method in SESSION_METHODS:
-            return await self._own_method(call)
-        params = call.params
-        for _ in range(MAX_ROUNDS):
-            result = await self._handler.handle(call)
-            if result.get("resultType") != "input_required":
-                return result
-            named = result.get("inputRequests") or {}
-            call.require_for(named)
-            answers = await _ask(call, named)
-            if isinstance(answers, RpcError):
-                if call.method == "tools/call":
-                    return translate.tool_error(answers.message)
-                raise answers
-            state = result.get("requestState")
-            call.params = params | without_none(inputResponses=answers or None, requestState=state)
-        raise RpcError(jsonrpc.INTERNAL_ERROR, f"The call still asks after {MAX_ROUNDS} rounds")
 
-    async def handle_alone(self, call: Call) -> Json:
-        """Like `handle`, for a POST with no session, which no notification could name."""
-        with trio.move_on_after(SESSIONLESS_TIME):
-            return await self.handle(call)
-        cause = f"A call with no session may take {SESSIONLESS_TIME} s: send initialize first"
-        raise RpcError(jsonrpc.TIMED_OUT, cause)
-
-    async def _own_method(self, call: Call) -> Json:
-        session = call.session
-        if call.method == "ping":
-            return {}
-        if not session:
-            raise jsonrpc.invalid(f"{call.method} needs a session: send initialize first")
-        if call.method == "initialize":
-            return await self._initialize(call, session)
-        if call.method == "logging/setLevel":
-            session.log_level = call.log_level = log_level(call.params.get("level"))
-            await self._handler.notify(call)
-            return {}
-        uri = expect(call.params, "uri", str)
-        uris = [other for other in session.resources if other != uri]
-        uris += [uri] if call.method == "resources/subscribe" else []
-        wanted = subscriptions.read_filter(LIST_CHANGES | {"resourceSubscriptions": uris})
-        session.resources = tuple(uris)
-        granted = await self._handler.subscribe(call, session.listener, wanted)
-        session.resources = tuple(u for u in session.resources if u != uri or uri in _uris(granted))
-        if uri in uris and uri not in session.resources:
-            raise RpcError(INVALID_PARAMS, "This resource cannot be subscribed to", {"uri": uri})
-        return {}
-
-    async def _initialize(self, call: Call, session: Session) -> Json:
-        found = await self._handler.handle(attrs.evolve(call, method="server/discover", params={}))
-        await self._handler.subscribe(call, session.listener, LIST_CHANGES)
-        return without_none(
-            protocolVersion=session.revision.name,
-            capabilities=translate.server_capabilities(found["capabilities"], session.revision),
-            serverInfo=found.get("_meta", {}).get(SERVER_KEY, self._handler.info),
-            instructions=found.get("instructions"),
-        )
-
-
-def _uris(granted: Json) -> list[str]:
-    return list(granted.get("resourceSubscriptions", ()))
-
-
-async def _ask(call: Call, named: Json) -> Json | RpcError:
-    """Put all the questions at once. The first that fails withdraws the others."""
-    answers: Json = {}
-    failures: list[RpcError] = []
-
-    async def ask(name: str, question: Json) -> None:
-        assert call.session  # Without one, the client declared nothing that could be asked.
-        try:
-            question = translate.question(question, call.revision)
-            params = translate.named(question["params"], name)
-            answers[name] = await call.session.request(question["method"], params, call)
-        except RpcError as error:
-            message = f"The client did not answer {question['method']}: {error}"
-            failures.append(RpcError(jsonrpc.INTERNAL_ERROR, message))
-            nursery.cancel_scope.cancel()
-
-    async with trio.open_nursery() as nursery:
-        for name, question in named.items():
-            nursery.start_soon(ask, name, question)
-    return failures[0] if failures else answers
+def unknown_session() -> RpcError:
+    return RpcError(jsonrpc.UNKNOWN_SESSION, "Unknown session: send initialize again", status=404)

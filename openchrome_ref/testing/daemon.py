@@ -1,6 +1,5 @@
 """Start `python -m openchrome_ref` from a test, and always clean up."""
 
-import asyncio
 import concurrent.futures
 import re
 import secrets
@@ -114,6 +113,8 @@ async def _in_thread(function: Callable[[], T]) -> T:
     if trio.lowlevel.in_trio_task():
         with trio.CancelScope(shield=True):
             return await trio.to_thread.run_sync(function)
+    import asyncio  # A server of the fixtures imports this file, and should start quickly.
+
     work = asyncio.get_running_loop().run_in_executor(None, function)
     try:
         return await asyncio.shield(work)

@@ -12,10 +12,10 @@ from typing import Any, Literal
 import attrs
 import trio
 
+from ..declarations.schema import param
 from ..handler import Call, ToolError
 from ..input_requests import elicit, roots, sample
 from ..jsonrpc import Json, RpcError
-from ..schema import param
 from ..toolset import Toolset, audio, image, text
 
 tools = Toolset()
@@ -123,9 +123,10 @@ async def stall(call: Call) -> None:
 @tools.tool(read_only=True)
 async def expire_session(call: Call) -> str:
     """End the caller's session, so that its next request is refused."""
-    if not call.session:
+    end_session = getattr(call.owner, "end", None)  # Of all owners, only a session can be ended.
+    if not end_session:
         raise ToolError("This call has no session")
-    call.session.end()
+    end_session()
     return "The session has expired"
 
 

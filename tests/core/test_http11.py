@@ -151,31 +151,21 @@ def test_it_raises_the_soft_limit_on_descriptors_and_survives_the_hard_one(serve
         each.close()
 
 
-class Patient:
-    def slow(self):
-        pass
-
-    def outlives_client(self):
-        return False
-
-
 @pytest.fixture
 async def bare(nursery, mock_clock):
-    async def app(connection):
-        if connection.head.path == "/stream":
-            connection.attend(Patient())
-            connection.start(b"", b"beat", 30)
+    async def app(request):
+        if request.path == "/stream":
+            request.start_stream((), b"beat", 30)
             await trio.sleep_forever()
-        if connection.buffered_body() is None:
-            await connection.receive_body(100)
-        connection.reply(200, body=b"x" * (50 << 20 if connection.head.path == "/large" else 1))
+        await request.body(100)
+        request.respond(200, body=b"x" * (50 << 20 if request.path == "/large" else 1))
 
     async def wait(seconds):
         await trio.testing.wait_all_tasks_blocked(0.05)
         mock_clock.jump(seconds)
         await trio.testing.wait_all_tasks_blocked(0.05)
 
-    server, sockets = http11.Server(app), http11.listen("127.0.0.1", 0)
+    server, sockets = http11.HttpServer(app), http11.listen("127.0.0.1", 0)
     await nursery.start(server.run, sockets)
     with socket.create_connection(sockets[0].getsockname(), 5) as sock:
         yield server, sock, wait

@@ -7,8 +7,10 @@ import h11
 import pytest
 
 from openchrome_ref import heads, jsonrpc, mcp_headers, sse
+from openchrome_ref.client.sse_parser import SseParser
+from openchrome_ref.events import Event
 from openchrome_ref.jsonrpc import RpcError
-from openchrome_ref.subscriptions import Event
+from openchrome_ref.lines import LineSplitter
 
 SEEDS = range(20)
 ALPHABET = 'ab \t\r\n"\\{}[]=?%:é世\U0001f600\ud800\0'
@@ -46,14 +48,14 @@ def test_lines_survive_any_cutting_and_line_ending(seed):
     values = [some_json(rng) for _ in range(30)]
     ends = (b"\n", b"\r\n", b"  \n\n", b"\n \r\n")
     data = b"".join(jsonrpc.dumps(value) + rng.choice(ends) for value in values).rstrip()
-    splitter = jsonrpc.Lines()
+    splitter = LineSplitter()
     lines = [line for piece in [*pieces(rng, data), b""] for line in splitter.feed(piece)]
     assert list(map(jsonrpc.loads, lines)) == values
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_line_past_the_limit_costs_only_itself(seed):
-    splitter, data = jsonrpc.Lines(10), b"0123456789\n0123456789a\n" + b"x" * 500 + b"\nok\n"
+    splitter, data = LineSplitter(10), b"0123456789\n0123456789a\n" + b"x" * 500 + b"\nok\n"
     lines = [line for piece in pieces(random.Random(seed), data) for line in splitter.feed(piece)]
     assert lines == [b"0123456789", None, None, b"ok"]
 
@@ -101,8 +103,8 @@ def test_depth_is_limited_exactly(padding):
 def test_events_survive_any_cutting_and_line_ending(seed):
     rng = random.Random(seed)
     messages = [jsonrpc.dumps(some_json(rng)) for _ in range(20)]
-    data = sse.RETRY + sse.frame(messages[:9]) + sse.KEEPALIVE + sse.numbered(messages[9:], 4, 1)
-    parser, data = sse.Parser(1 << 20), data.replace(b"\n", rng.choice((b"\n", b"\r\n", b"\r")))
+    data = sse.RETRY + sse.frame(messages[:9]) + sse.KEEPALIVE + sse.numbered(messages[9:], b"4", 1)
+    parser, data = SseParser(1 << 20), data.replace(b"\n", rng.choice((b"\n", b"\r\n", b"\r")))
     assert [event.data for piece in pieces(rng, data) for event in parser.feed(piece)] == messages
     assert (parser.last_id, parser.retry) == ("4-11", 0.5)
 
@@ -124,11 +126,18 @@ def test_built_headers_are_legal_and_match_their_body_alone(seed):
     for value in [some_text(rng), "=?base64?eA==?=", rng.randrange(-99, 99), True, None]:
         params = {"name": some_text(rng), "arguments": {"a": {"b": value}}}
         built = mcp_headers.build("tools/call", params, marks)
-        heads.render(built)
-        mcp_headers.check(built, "tools/call", params, marks)
+        heads.render(tuple(built.items()))
+        mcp_headers.check(
+            built, "tools/call", params, mcp_headers.mirrored_arguments(marks, params["arguments"])
+        )
         params["arguments"]["a"]["b"] = "something else"
         with pytest.raises(RpcError, match="Mcp-Param-X"):
-            mcp_headers.check(built, "tools/call", params, marks)
+            mcp_headers.check(
+                built,
+                "tools/call",
+                params,
+                mcp_headers.mirrored_arguments(marks, params["arguments"]),
+            )
 
 
 @pytest.mark.parametrize(
@@ -165,14 +174,14 @@ def outcome(reader, data):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_remembered_and_fresh_parses_agree_and_end_where_h11_does(seed):
-    rng, remembering, again = random.Random(seed), heads.Reader(), 0
+    rng, remembering, again = random.Random(seed), heads.HeadReader(), 0
     some, last = [some_head(rng) for _ in range(30)], {}
     for raw in rng.choices(some, k=300):
         data = raw + rng.choice((b"", b"abc", b"\r\n\r\n", raw))
         head = outcome(remembering, data)
-        assert head == outcome(heads.Reader(), data)
+        assert head == outcome(heads.HeadReader(), data)
         assert outcome(remembering, raw[:-1]) is None
-        if isinstance(head, heads.Head):
+        if isinstance(head, heads.RequestHead):
             parser = h11.Connection(h11.SERVER)
             parser.receive_data(data)
             parser.next_event()
@@ -184,4 +193,4 @@ def test_remembered_and_fresh_parses_agree_and_end_where_h11_does(seed):
 
 def test_a_reply_header_cannot_break_out_of_its_line():
     with pytest.raises(h11.LocalProtocolError):
-        heads.render({"A": "b\r\nSet-Cookie: c"})
+        heads.render((("A", "b\r\nSet-Cookie: c"),))

@@ -33,7 +33,7 @@ def test_failures_that_a_model_can_act_on(connect, revision):
         result = client.call(name, **arguments)
         assert result["isError"] and text_of(result).startswith(text)
     assert code_of(client.call, "absent") == -32602
-    assert code_of(client.request, "tools/call", name="echo", arguments=[]) == -32602
+    assert code_of(client.request, "tools/call", name="echo", arguments=[1]) == -32602
     assert code_of(client.request, "no/such") == -32601
 
 

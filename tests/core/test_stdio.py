@@ -38,7 +38,7 @@ def test_nothing_but_messages_reaches_stdout_and_no_secret_a_child(servers):
         (b"42", -32600, "object"),
         (b'{"id": 7, "method": "ping"}', -32600, "jsonrpc"),
         (b'{"jsonrpc": "2.0", "id": null, "method": "ping"}', -32600, "'id'"),
-        (b'{"jsonrpc": "2.0", "id": 7, "method": "ping", "params": []}', -32600, "params"),
+        (b'{"jsonrpc": "2.0", "id": 7, "method": "ping", "params": [1]}', -32600, "params"),
         (b'{"jsonrpc": "2.0", "id": 7}', -32600, "method"),
         (b"[" * 5000 + b"]" * 5000, -32600, "deeper than 128"),
         (b'"' + b"x" * (10 << 20) + b'"', -32600, "10 MiB"),
@@ -161,7 +161,7 @@ def test_a_closed_stdout_is_reported_on_stderr(servers, transport):
     if transport == "both":
         assert wire.Http(process.url, "t", MODERN).text("echo", text="on") == "on"
     else:
-        assert process.wait() == 0
+        assert process.wait() == 1  # A reply was lost.
 
 
 def test_the_pipe_goes_on_after_calls_that_end_badly(servers):

@@ -7,6 +7,7 @@ import trio.testing
 import wire
 
 from openchrome_ref import subscriptions
+from openchrome_ref.events import Event
 from openchrome_ref.writer import Writer
 
 
@@ -15,11 +16,13 @@ class Sink:
         self.near, self.far = socket.socketpair()
         self.near.setblocking(False), self.far.setblocking(False)
         self.lost = False
-        self.writer = Writer(self.near.fileno(), nursery, lambda: setattr(self, "lost", True), 30)
+        self.backpressure = Writer(
+            self.near.fileno(), nursery, lambda: setattr(self, "lost", True), 30
+        )
         self._data = b""
 
     def send(self, messages):
-        self.writer.write(b"".join(message + b"\n" for message in messages))
+        self.backpressure.write(b"".join(message + b"\n" for message in messages))
 
     async def read(self):
         """All the messages so far."""
@@ -36,15 +39,15 @@ async def test_a_stalled_listener_misses_no_change_and_slows_nobody(nursery, moc
     nursery.start_soon(hub.run)
     for sink in (quick, slow, dead):
         listener = subscriptions.Listener("tenant", b"7")
-        hub.subscribe(listener, {"toolsListChanged": True, "promptsListChanged": True})
+        listener.subscribe(hub, {"toolsListChanged": True, "promptsListChanged": True})
         listener.attach(sink)
     for _ in range(30):
         for _ in range(1000):
-            hub.publish(subscriptions.Event.of(wire.LIST_CHANGED))
+            hub.publish(Event.of(wire.LIST_CHANGED))
         await quick.read()
-    hub.publish(subscriptions.Event.of("notifications/prompts/list_changed"))
+    hub.publish(Event.of("notifications/prompts/list_changed"))
     assert len(await quick.read()) == 30_001
-    assert dead.writer.queued < 100_000
+    assert dead.backpressure.queued < 100_000
     late = await slow.read()
     assert subscriptions.BACKLOG < len(late) < 20_000
     assert [json.loads(m)["method"].split("/")[1] for m in late[-2:]] == ["tools", "prompts"]

@@ -12,7 +12,7 @@ import attrs
 import cattrs
 from cattrs.gen import make_dict_structure_fn
 
-from .jsonrpc import Json, RpcError, dumps, loads
+from ..jsonrpc import Json, RpcError, dumps, loads
 
 _TYPES: dict[Any, str] = {
     str: "string",

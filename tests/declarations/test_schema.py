@@ -4,7 +4,8 @@ import attrs
 import jsonschema
 import pytest
 
-from openchrome_ref import Call, Toolset, param, schema
+from openchrome_ref import Call, Toolset, param
+from openchrome_ref.declarations import schema
 
 
 @attrs.frozen

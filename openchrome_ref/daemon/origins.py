@@ -1,0 +1,62 @@
+"""Keeping web pages away from the daemon, unless the operator has named their origin."""
+
+from ..heads import HttpError
+from ..mcp_headers import once
+from ..settings import LOOPBACK, Settings
+from ..streamable_http import HttpRequest
+
+_EXPOSED_HEADERS = "Mcp-Session-Id, Retry-After, WWW-Authenticate"
+_ALLOWED_HEADERS = (
+    "Authorization, Content-Type, Accept, Last-Event-ID, "
+    "Mcp-Session-Id, MCP-Protocol-Version, Mcp-Method, Mcp-Name"
+)
+
+
+class OriginGuard:
+    """Checks `Origin` and `Host`, and adds the CORS headers for an allowed origin."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._hosts = {*LOOPBACK, *map(_host_name, settings.allowed_hosts)}
+        self._origins = set(settings.cors_origins)
+
+    def allow_own_origins(self, port: int) -> None:
+        self._origins |= {f"http://{name}:{port}" for name in ("127.0.0.1", "localhost", "[::1]")}
+
+    def check_origin(self, request: HttpRequest, origin: str) -> None:
+        if origin.lower() not in self._origins:
+            remedy = "add this Origin to OPENCHROME_HTTP_CORS_ORIGINS"
+            raise HttpError(403, "CORS origin not allowed", remedy)
+        request.add_headers(
+            (
+                ("Access-Control-Allow-Origin", origin),
+                ("Access-Control-Expose-Headers", _EXPOSED_HEADERS),
+                ("Vary", "Origin"),
+            )
+        )
+
+    def check_unauthenticated(self, request: HttpRequest) -> None:
+        """With no credential to stop it, a page could get in by DNS rebinding or with a form."""
+        if _host_name(request.headers.get("host", "localhost")) not in self._hosts:
+            raise HttpError(403, "Forbidden", "add this Host to OPENCHROME_HTTP_ALLOWED_HOSTS")
+        media_type = once(request.headers.get("content-type", "")).partition(";")[0]
+        if request.method == "POST" and media_type.strip().lower() != "application/json":
+            raise HttpError(415, "Unsupported media type", "send Content-Type: application/json")
+
+
+def answer_preflight(request: HttpRequest) -> None:
+    asked = request.headers.get("access-control-request-headers", "").replace(",", " ").split()
+    allowed = (
+        ("Access-Control-Allow-Methods", "GET, POST, DELETE, OPTIONS"),
+        (
+            "Access-Control-Allow-Headers",
+            ", ".join([_ALLOWED_HEADERS, *filter(str.isascii, asked)]),
+        ),
+        ("Access-Control-Max-Age", "600"),
+    )
+    request.respond(204, allowed if "origin" in request.headers else ())
+
+
+def _host_name(host: str) -> str:
+    """Return the name in a `Host` header, without its port or brackets."""
+    host = host.lower()
+    return host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]

@@ -1,0 +1,50 @@
+"""The daemon's sockets: it binds them, and serves the routes over our own HTTP/1.1."""
+
+import os
+import socket
+
+import trio
+
+from .. import http11
+from ..dispatch import Dispatcher
+from ..metrics import Metrics
+from ..settings import Settings, UsageError
+from .routes import Routes
+
+
+class HttpDaemon:
+    """Listens on the daemon's port, and on the health port if there is one."""
+
+    def __init__(self, dispatcher: Dispatcher, settings: Settings, metrics: Metrics) -> None:
+        self._settings = settings
+        self._routes = Routes(dispatcher, settings, metrics)
+        self._http = http11.HttpServer(self._routes.respond)
+        metrics.add_gauge("http_connections", lambda: len(self._http.connections))
+
+    async def run(self, *, task_status: trio.TaskStatus[str]) -> None:
+        """Serve. `nursery.start` gives the URL of the MCP endpoint."""
+        host, health_port = self._settings.host, self._settings.health_port
+        async with trio.open_nursery() as nursery:
+            await nursery.start(self._routes.run)
+            sockets = _bind(host, self._settings.port)
+            port = sockets[0].getsockname()[1]
+            self._routes.allow_own_origins(port)
+            await nursery.start(self._http.run, sockets)
+            if health_port:
+                probes = http11.HttpServer(self._routes.respond_to_probe)
+                await nursery.start(probes.run, _bind(host, health_port))
+            task_status.started(f"http://{f'[{host}]' if ':' in host else host}:{port}/mcp")
+
+    def stop_accepting(self) -> None:
+        self._http.drain()
+
+    def has_connections(self) -> bool:
+        return bool(self._http.connections)
+
+
+def _bind(host: str, port: int) -> list[socket.socket]:
+    try:
+        return http11.listen(host, port)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise UsageError(f"cannot listen on {host} port {port}: {cause}") from None

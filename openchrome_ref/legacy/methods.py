@@ -1,0 +1,133 @@
+"""Answering a legacy request with a handler that speaks only 2026-07-28.
+
+The methods that 2026-07-28 dropped are answered here. When the handler returns `input_required`,
+its input requests go to the client as real requests, and the call runs again with the answers.
+"""
+
+import attrs
+import trio
+
+from .. import events, input_requests, jsonrpc, translate
+from ..handler import Call, Handler, checked_log_level
+from ..jsonrpc import INVALID_PARAMS, Json, RpcError, expect, without_none
+from ..revisions import LEGACY_METHODS, SERVER_KEY, STATELESS_METHODS
+from .sessions import ALL_LIST_CHANGES, Session
+from .tiers import Tiers
+
+SESSIONLESS_TIME = 600  # Seconds for a call that its client has no way to cancel.
+MAX_ROUNDS = 100  # Of input requests in one call.
+
+
+class LegacyCall(Call):
+    """A call whose notifications are translated to its revision."""
+
+    __slots__ = ()
+
+    async def notify(self, method: str, params: Json) -> None:
+        if method == "notifications/progress":
+            params = translate.progress(params, self.revision)
+        await super().notify(method, params)
+
+    def start_round(self, params: Json) -> None:
+        """Prepare to run again from the top. Progress goes on from where it was."""
+        self.params, self._inputs = params, None
+
+
+class LegacyMethods:
+    """Produces the final result of a legacy request."""
+
+    def __init__(self, handler: Handler, first_tier: int) -> None:
+        self._handler = handler
+        self._tiers = Tiers(handler, first_tier)
+
+    async def result(self, call: LegacyCall, session: Session | None) -> Json:
+        if call.method in LEGACY_METHODS:
+            return await self._legacy_method(call, session)
+        if call.method in STATELESS_METHODS or call.method.startswith("tasks/"):
+            raise jsonrpc.not_found(call.method)
+        try:
+            if session or call.transport == "stdio":
+                return await self._run_rounds(call, session)
+            with trio.move_on_after(SESSIONLESS_TIME):
+                return await self._run_rounds(call, None)
+        except jsonrpc.RevisedError as error:
+            raise translate.error(error, call.method, call.revision) from None
+        cause = f"A call with no session may take {SESSIONLESS_TIME} s: send initialize first"
+        raise RpcError(jsonrpc.TIMED_OUT, cause)
+
+    async def _run_rounds(self, call: LegacyCall, session: Session | None) -> Json:
+        first_params = call.params
+        for _ in range(MAX_ROUNDS):
+            result = await self._tiers.handle(call, session)
+            if result.get("resultType") != "input_required":
+                return result
+            requests = result.get("inputRequests") or {}
+            # A client without a session has declared no capability, so it is never asked.
+            input_requests.require_capabilities(requests.values(), call.capabilities)
+            answers = await _ask_client(session, call, requests) if session else {}
+            if isinstance(answers, RpcError):
+                if call.method == "tools/call":
+                    return translate.tool_error(answers.message)
+                raise answers
+            state = result.get("requestState")
+            retry = without_none(inputResponses=answers or None, requestState=state)
+            call.start_round(translate.without(first_params, "inputResponses") | retry)
+        raise RpcError(jsonrpc.INTERNAL_ERROR, f"The call still asks after {MAX_ROUNDS} rounds")
+
+    async def _legacy_method(self, call: Call, session: Session | None) -> Json:
+        if call.method == "ping":
+            return {}
+        if not session:
+            raise jsonrpc.invalid(f"{call.method} needs a session: send initialize first")
+        if call.method == "initialize":
+            return await self._initialize(call, session)
+        if call.method == "logging/setLevel":
+            session.set_log_level(checked_log_level(call.params.get("level")))
+            await self._handler.notify(attrs.evolve(call, log_level=session.log_level))
+        else:
+            await self._change_subscription(call, session)
+        return {}
+
+    async def _initialize(self, call: Call, session: Session) -> Json:
+        found = await self._handler.handle(attrs.evolve(call, method="server/discover", params={}))
+        await self._handler.subscribe(call, session.listener, ALL_LIST_CHANGES)
+        return without_none(
+            protocolVersion=session.revision.name,
+            capabilities=translate.server_capabilities(found["capabilities"], session.revision),
+            serverInfo=found.get("_meta", {}).get(SERVER_KEY, self._handler.info),
+            instructions=found.get("instructions"),
+        )
+
+    async def _change_subscription(self, call: Call, session: Session) -> None:
+        """Answer `resources/subscribe` or `resources/unsubscribe` with a new filter."""
+        uri, subscribing = expect(call.params, "uri", str), call.method == "resources/subscribe"
+        uris = [other for other in session.resources if other != uri]
+        if subscribing:
+            uris.append(uri)
+        wanted = events.read_filter(ALL_LIST_CHANGES | {"resourceSubscriptions": uris})
+        session.set_resources(uris)
+        granted = await self._handler.subscribe(call, session.listener, wanted)
+        if subscribing and uri not in granted.get("resourceSubscriptions", ()):
+            session.set_resources([other for other in session.resources if other != uri])
+            raise RpcError(INVALID_PARAMS, "This resource cannot be subscribed to", {"uri": uri})
+
+
+async def _ask_client(session: Session, call: Call, requests: Json) -> Json | RpcError:
+    """Send all the input requests at once. The first that fails withdraws the others."""
+    answers: Json = {}
+    errors: list[RpcError] = []
+    requests = {key: translate.input_request(each, call.revision) for key, each in requests.items()}
+
+    async def ask(key: str, request: Json) -> None:
+        try:
+            params = translate.with_key(request["params"], key)
+            answers[key] = await session.request(request["method"], params, call)
+        except RpcError as error:
+            message = f"The client did not answer {request['method']}: {error}"
+            errors.append(RpcError(jsonrpc.INTERNAL_ERROR, message))
+            nursery.cancel_scope.cancel()
+
+    async with trio.open_nursery() as nursery:
+        for key, request in requests.items():
+            nursery.start_soon(ask, key, request)
+    return errors[0] if errors else answers

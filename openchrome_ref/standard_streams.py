@@ -1,0 +1,55 @@
+"""Reserving stdin and stdout for the protocol, so that nothing else can read or write them."""
+
+import contextlib
+import io
+import os
+import stat
+import sys
+from collections.abc import Iterator
+
+
+def claim() -> tuple[int, int]:
+    """Take stdin and stdout for the protocol alone.
+
+    From here on, whatever this process or a child of it prints goes to stderr, and they read
+    nothing. What was printed earlier and is still buffered goes to stderr too.
+    """
+    while (nothing := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(nothing, True)  # It stands in for a standard stream that was closed.
+    private = os.dup(0), os.dup(1)
+    os.dup2(nothing, 0)
+    os.dup2(2, 1)
+    os.close(nothing)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
+    return private
+
+
+@contextlib.contextmanager
+def borrow() -> Iterator[tuple[int, int]]:
+    """Like `claim`, in a program that goes on afterwards."""
+    private = claim()
+    try:
+        yield private
+    finally:
+        sys.stdout.flush()
+        for standard, fd in enumerate(private):
+            os.dup2(fd, standard)
+            os.close(fd)
+
+
+def is_pipe(fd: int) -> bool:
+    """Whether another process holds the far end."""
+    mode = os.fstat(fd).st_mode
+    return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
+
+
+@contextlib.contextmanager
+def nonblocking(fd: int) -> Iterator[None]:
+    """Make a pipe non-blocking. A terminal stays as it is, because the shell shares it."""
+    was_blocking = os.get_blocking(fd)
+    os.set_blocking(fd, was_blocking and not is_pipe(fd))
+    try:
+        yield
+    finally:
+        os.set_blocking(fd, was_blocking)
