@@ -1,9 +1,8 @@
 """Flags and environment to one frozen `Settings`. Each setting is declared once, here."""
 
-import argparse
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import attrs
@@ -34,7 +33,7 @@ def choice(*choices: str) -> Callable[[str], str]:
     return parse
 
 
-def _switch(text: str) -> bool:
+def switch(text: str) -> bool:
     on, off = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
     return choice(*on, *off)(text) in on
 
@@ -100,7 +99,7 @@ class Settings:
         "The shared bearer token", repr=False)
     api_keys_path: str | None = setting(None, str, "--api-keys-path ~API_KEYS_PATH",
         "The store of per-tenant API keys")
-    allow_unauthenticated: bool = setting(False, _switch,
+    allow_unauthenticated: bool = setting(False, switch,
         "--allow-unauthenticated-http ~ALLOW_UNAUTHENTICATED_HTTP",
         "Serve HTTP with no credential, on loopback only")
     cors_origins: tuple[str, ...] = setting((), _origins, "--cors-origin ~HTTP_CORS_ORIGINS",
@@ -121,7 +120,7 @@ class Settings:
     tool_tier: int = setting(3, whole(1, 3), "~TOOL_TIER",
         "The tier that a legacy session starts at; --minimal is 1 and --all-tools 3")
     name: str = setting("openchrome", str, "--name", "The server's name, as clients see it")
-    strict: bool = setting(False, _switch, "--strict ~STRICT",
+    strict: bool = setting(False, switch, "--strict ~STRICT",
         "Refuse the client mistakes that are otherwise forgiven")
     trace: str | None = setting(None, str, "--trace ~TRACE",
         "Append every message to this file, as JSON Lines")
@@ -130,7 +129,7 @@ class Settings:
         "Exit after this long with no request and no open workspace; 0 is never")
     drain_timeout: float = setting(10, duration, "--drain-timeout ~DRAIN_TIMEOUT_MS",
         "How long calls get to finish at shutdown")
-    parent_watch: bool = setting(True, _switch, "~PPID_WATCH",
+    parent_watch: bool = setting(True, switch, "~PPID_WATCH",
         "With stdio, exit when the parent process is gone")
     parent_interval: float = setting(2, duration, "~PPID_WATCH_INTERVAL_MS",
         "How often to look for the parent, clamped to 0.5 to 60 s")
@@ -156,9 +155,9 @@ class Settings:
         "A flag for the Chrome that we launch")
     chrome_port: int | None = setting(None, whole(1, 65535), "-p --port CHROME_PORT",
         "Attach to the Chrome with this debugging port")
-    auto_launch: bool = setting(False, _switch, "--auto-launch",
+    auto_launch: bool = setting(False, switch, "--auto-launch",
         "With --port, launch a Chrome if none answers there")
-    headless: bool = setting(False, _switch, "--headless ~HEADLESS",
+    headless: bool = setting(False, switch, "--headless ~HEADLESS",
         "No window, even if there is a display")
     user_data_dir: str | None = setting(None, str, "--user-data-dir CHROME_USER_DATA_DIR",
         "Chrome's profile; temporary if unset")
@@ -202,59 +201,3 @@ class Settings:
 
     def uses(self, part: str) -> bool:
         return part in TRANSPORTS[self.transport].parts
-
-
-def add_flags(parser: argparse.ArgumentParser, fields: Iterable["attrs.Attribute[Any]"]) -> None:
-    """Give the parser the flags of these `setting` fields. Every flag may repeat."""
-    for field in fields:
-        about = field.metadata
-        options: dict[str, Any] = {"action": "append", "metavar": field.name.split("_")[-1].upper()}
-        if about["parse"] is _switch:
-            options = {"action": "append_const", "const": "1"}
-        elif about["flags"] == ["--http"]:
-            options |= {"nargs": "?", "const": ""}
-        if about["flags"]:
-            help = " ".join([about["help"], *(f"[{name}]" for name in about["variables"])])
-            parser.add_argument(*about["flags"], dest=field.name, help=help, **options)
-
-
-def read(kind: type, flags: argparse.Namespace, environ: Mapping[str, str]) -> dict[str, Any]:
-    """The values given for the `setting` fields of a class. A flag beats a variable."""
-    values: dict[str, Any] = {}
-    for field in attrs.fields(kind):
-        about = field.metadata
-        texts = [text.strip() for text in getattr(flags, field.name, None) or ()]
-        given = [(about["flags"][-1], text) for text in texts if text]
-        variables = [(name, environ.get(name, "").strip()) for name in about["variables"]]
-        for source, text in given or [pair for pair in variables if pair[1]][:1]:
-            try:
-                value = whole(0)(text) / 1000 if source.endswith("_MS") else about["parse"](text)
-            except ValueError as error:
-                raise UsageError(f"{source}: {error}") from None
-            if isinstance(value, tuple):
-                value = values.get(field.name, ()) + value
-            values[field.name] = value
-    return values
-
-
-def add_serve_flags(parser: argparse.ArgumentParser) -> None:
-    add_flags(parser, attrs.fields(Settings))
-    for flag, help in {
-        "--minimal": "Start legacy sessions with the first tier of tools, and expand_tools",
-        "--all-tools": "Show every tool from the start (the default)",
-        "--server-mode": "--auto-launch and --headless",
-        "--auto-elect": "Accepted for OpenChrome's configs; each server has its own Chrome",
-        "--no-auto-elect": "Accepted likewise",
-    }.items():
-        parser.add_argument(flag, action="store_true", help=help)
-
-
-def load(flags: argparse.Namespace, environ: Mapping[str, str]) -> Settings:
-    values = read(Settings, flags, environ)
-    if flags.port:
-        values.setdefault("transport", "http")
-    if flags.minimal or flags.all_tools:
-        values["tool_tier"] = 3 if flags.all_tools else 1
-    if flags.server_mode:
-        values |= {"auto_launch": True, "headless": True}
-    return Settings(**values)

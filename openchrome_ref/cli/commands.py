@@ -9,7 +9,6 @@ import attrs
 import trio
 
 from .. import jsonrpc
-from .. import settings as config
 from ..bridge.handler import Bridge, Limits
 from ..check.trace import TraceFile
 from ..client import tools as calling
@@ -22,6 +21,7 @@ from ..metrics import Metrics
 from ..revisions import TASKS
 from ..settings import Settings, UsageError
 from . import process
+from .flags import add_flags, load_settings, read_values
 
 _TOKEN_NOTE = "OPENCHROME_UPSTREAM_TOKEN, if it is set, goes to the URL as a bearer token."
 # The settings that concern only tools of our own. The browser's all follow `chrome_binary`.
@@ -29,7 +29,7 @@ _NOT_FOR_BRIDGES = ("toolsets", "tool_tier", "task_ttl", "page_size")
 
 
 def _upstream(url: str | None, flags: argparse.Namespace) -> Upstream:
-    return Upstream(url, flags.command, Options(**config.read(Options, flags, os.environ)))
+    return Upstream(url, flags.command, Options(**read_values(Options, flags, os.environ)))
 
 
 def add_bridge(parser: argparse.ArgumentParser) -> None:
@@ -37,21 +37,21 @@ def add_bridge(parser: argparse.ArgumentParser) -> None:
     parser.description = "Serve another MCP server. Each face speaks its own revision."
     parser.epilog = _TOKEN_NOTE
     parser.add_argument("url", nargs="?", metavar="URL", help="The upstream's MCP endpoint")
-    config.add_flags(parser, [*attrs.fields(Options), *attrs.fields(Limits)])
+    add_flags(parser, [*attrs.fields(Options), *attrs.fields(Limits)])
     fields = attrs.fields(Settings)
     serving = fields[: fields.index(fields.chrome_binary)]
-    config.add_flags(parser, [field for field in serving if field.name not in _NOT_FOR_BRIDGES])
+    add_flags(parser, [field for field in serving if field.name not in _NOT_FOR_BRIDGES])
     parser.set_defaults(run=_bridge, minimal=False, all_tools=False, server_mode=False)
 
 
 def _bridge(flags: argparse.Namespace) -> None:
-    upstream, own = _upstream(flags.url, flags), Limits(**config.read(Limits, flags, os.environ))
+    upstream, own = _upstream(flags.url, flags), Limits(**read_values(Limits, flags, os.environ))
 
     def make(settings: Settings, metrics: Metrics, trace: Trace | None) -> Bridge:
         upstream.trace = trace
         return Bridge(upstream, own, settings, metrics)
 
-    process.run_handler(make, config.load(flags, os.environ))
+    process.run_handler(make, load_settings(flags, os.environ))
 
 
 def add_call(parser: argparse.ArgumentParser) -> None:
@@ -67,7 +67,7 @@ def add_call(parser: argparse.ArgumentParser) -> None:
         help="A method and its params, or a tool's name and its arguments; - reads the JSON from "
         "stdin. With no method, what the server says of itself",
     )
-    config.add_flags(parser, [*attrs.fields(Options), attrs.fields(Settings).trace])
+    add_flags(parser, [*attrs.fields(Options), attrs.fields(Settings).trace])
     # So that a flag may stand between the URL and the method.
     parser.parse_args = parser.parse_intermixed_args  # type: ignore[method-assign]
     parser.set_defaults(run=_call)
@@ -115,7 +115,7 @@ def _call(flags: argparse.Namespace) -> None:
     words = flags.words
     upstream = _upstream(words.pop(0) if words and not flags.command else None, flags)
     method, params = _request(words)
-    if path := config.read(Settings, flags, os.environ).get("trace"):
+    if path := read_values(Settings, flags, os.environ).get("trace"):
         upstream.trace = TraceFile(path)
     results: list[Json] = []
 

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from .. import logs, runner
-from .. import settings as config
 from ..lifecycle import VERSION
-from ..settings import Settings, UsageError
+from ..settings import SECRET_VARIABLES, Settings, UsageError
 from ..toolset import Toolset
 from . import process
+from .flags import add_serve_flags, load_settings
 
 _OTHER_COMMANDS = """\
 other commands, each with its own --help:
@@ -29,8 +29,8 @@ class _Parser(argparse.ArgumentParser):
 
 def settings_from(flags: argparse.Namespace) -> Settings:
     """The settings. Their secrets leave the environment, so that no child process gets them."""
-    settings = config.load(flags, os.environ)
-    for name in config.SECRET_VARIABLES:
+    settings = load_settings(flags, os.environ)
+    for name in SECRET_VARIABLES:
         os.environ.pop(name, None)
     return settings
 
@@ -38,7 +38,7 @@ def settings_from(flags: argparse.Namespace) -> Settings:
 def _serve(parser: argparse.ArgumentParser, toolsets: Sequence[Toolset] = ()) -> None:
     parser.description = "Serve MCP over stdio, Streamable HTTP or both."
     parser.add_argument("--version", action="version", version=VERSION)
-    config.add_serve_flags(parser)
+    add_serve_flags(parser)
     make = runner.server_of(*toolsets)
     parser.set_defaults(run=lambda flags: process.run_handler(make, settings_from(flags)))
 
