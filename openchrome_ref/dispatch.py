@@ -349,6 +349,7 @@ def refuse(error: RpcError, id: Id | None, responder: Responder, revision: Revis
     if status == 200 and id is None:
         status = 400
     if status in (429, 503) and type(error.data) is dict:
-        retry_after = error.data.get("retryAfter", 0)
+        seconds = error.data.get("retryAfter")
+        retry_after = seconds if type(seconds) is int else 0
     message = jsonrpc.failure(id, error, revision.omits_id)
     responder.reply(message, status=status, retry_after=retry_after)

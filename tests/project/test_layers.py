@@ -1,14 +1,156 @@
-"""A start imports only what it uses."""
+"""The layout's rules: who may import whom, what a start loads, and how long the reading is."""
 
-import subprocess
+import ast
+import collections
 import sys
 
+import pytest
 import wire
+from programs import ROOT
+
+from openchrome_ref import revisions
+from openchrome_ref.testing import fixtures
+
+PACKAGE = ROOT / "openchrome_ref"
+SOURCES = {
+    ".".join(path.relative_to(PACKAGE).with_suffix("").parts): path.read_text()
+    for path in sorted(PACKAGE.rglob("*.py"))
+}
+TREES = {name: ast.parse(source) for name, source in SOURCES.items()}
+FLAT = {name for name in SOURCES if "." not in name}
+READING_PATH = [
+    *("jsonrpc", "revisions", "handler", "server", "dispatch"),
+    *("subscriptions", "stdio", "streamable_http", "runner"),
+]
+LIBRARIES = {"attrs", "cattrs", "h11", "trio", "wsproto", *sys.stdlib_module_names}
+
+# Wire files do no I/O, and import only each other.
+WIRE = {"jsonrpc", "revisions", "lines", "sse", "events", "mcp_headers", "translate", "heads"}
+UTILITIES = {
+    *("concurrency", "lifecycle", "limits", "logs", "metrics"),
+    *("settings", "standard_streams", "writer"),
+}
+BASE = WIRE | UTILITIES
+INTERFACES = BASE | {"handler", "input_requests", "failures"}
+AUTHORS = INTERFACES | {"toolset", "declarations"}
+CORE = FLAT - {"__init__", "__main__"} | {"declarations"}
+# For each flat file and each package, what it may import when it runs.
+MAY_IMPORT = {
+    **dict.fromkeys(WIRE, WIRE),
+    **dict.fromkeys(UTILITIES | {"input_requests"}, BASE),
+    "watchdog": set(),
+    "http11": {"heads", "watchdog", "writer", "logs", "concurrency"},
+    **dict.fromkeys(("handler", "failures", "tasks", "subscriptions"), INTERFACES),
+    **dict.fromkeys(("declarations", "toolset"), AUTHORS),
+    "server": AUTHORS | {"tasks", "subscriptions"},
+    "dispatch": INTERFACES | {"subscriptions"},
+    **dict.fromkeys(("stdio", "streamable_http"), INTERFACES | {"dispatch"}),
+    "loading": AUTHORS | {"browser"},
+    "runner": CORE | {"legacy", "daemon", "check"},
+    "legacy": CORE,
+    "daemon": CORE | {"legacy"},
+    "asyncio": CORE | {"daemon", "client", "__init__"},
+    "client": INTERFACES,
+    "bridge": INTERFACES | {"subscriptions", "client"},
+    "browser": AUTHORS | {"__init__"},
+    "testing": AUTHORS | {"__init__"},
+    "check": INTERFACES | {"client"},
+}
 
 
-def test_a_stdio_start_imports_no_layer_that_it_does_not_use():
-    command = [sys.executable, "-X", "importtime", *wire.COMMAND[1:]]
-    done = subprocess.run(command, input="", capture_output=True, text=True, env=wire.environment())
-    imported = {line.split()[-1] for line in done.stderr.splitlines()}
-    assert "openchrome_ref.dispatch" in imported
-    assert not imported & {"h11", "wsproto", "asyncio", "openchrome_ref.client"}
+def runtime_imports(node):
+    """Yield a tree's import statements, except those that only a type checker follows."""
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.Import | ast.ImportFrom):
+            yield child
+        elif not (isinstance(child, ast.If) and ast.unparse(child.test) == "TYPE_CHECKING"):
+            yield from runtime_imports(child)
+
+
+def imports(name):
+    """Return the files and packages of the top level, and the libraries, that a file imports."""
+    parts, libraries = set(), set()
+    top_level = {each.partition(".")[0] for each in SOURCES}
+    for node in runtime_imports(TREES[name]):
+        if isinstance(node, ast.Import):
+            libraries |= {alias.name.partition(".")[0] for alias in node.names}
+        elif not node.level:
+            libraries.add(node.module.partition(".")[0])
+        elif node.level > name.count("."):
+            names = [node.module.partition(".")[0]] if node.module else [a.name for a in node.names]
+            parts |= {each if each in top_level else "__init__" for each in names}
+    return parts, libraries
+
+
+@pytest.mark.parametrize("name", SOURCES)
+def test_a_file_imports_only_what_its_layer_may(name):
+    layer, (parts, libraries) = name.partition(".")[0], imports(name)
+    if layer not in ("cli", "__init__", "__main__"):
+        assert parts - {layer} <= MAY_IMPORT[layer]
+    assert libraries <= LIBRARIES | {"pytest" if name == "testing.pytest_plugin" else "pydantic"}
+    assert "trio" not in libraries or layer not in WIRE
+
+
+def test_the_core_stays_short():
+    def length(names):
+        return sum(SOURCES[name].count("\n") for name in names)
+
+    assert length(READING_PATH) <= 2200
+    assert length(FLAT) <= 5000
+
+
+def test_every_module_and_class_says_what_it_is_for_and_no_two_classes_share_a_name():
+    places = collections.defaultdict(list)
+    for name, tree in TREES.items():
+        assert ast.get_docstring(tree), name
+        for node in ast.walk(tree):
+            if isinstance(node, ast.ClassDef):
+                places[node.name].append(name)
+                assert ast.get_docstring(node), f"{name}.{node.name}"
+    assert not {name: modules for name, modules in places.items() if len(modules) > 1}
+
+
+def test_only_its_own_file_names_a_revision_or_a_fixture():
+    def naming(names):
+        return {
+            name
+            for name, tree in TREES.items()
+            for node in ast.walk(tree)
+            if isinstance(node, ast.Constant) and node.value in names
+        }
+
+    tools = {name for name in fixtures.tools.items["tools"] if "_" in name} | {"echo", "broadcast"}
+    assert naming(set(revisions.NAMES)) == {"revisions"}
+    assert all(name.startswith("testing.") for name in naming(tools))
+
+
+def imported_by(process):
+    process.stop()
+    return {line.split()[-1] for line in process.log if line.startswith("import time:")}
+
+
+LISTING_IMPORTS = [sys.executable, "-X", "importtime", *wire.COMMAND[1:]]
+
+
+def test_serving_the_stateless_revision_loads_no_other_part(servers):
+    process = servers.daemon(command=LISTING_IMPORTS, OPENCHROME_TRANSPORT="both")
+    for client in (process.client(), wire.Stdio(process, wire.MODERN)):
+        assert client.text("echo", text="hi") == "hi"
+        events = client.listen()
+        client.call("broadcast")
+        assert (client.heard or [next(events)])[0]["method"] == wire.LIST_CHANGED
+        client.notify("notifications/cancelled", requestId=2)
+        assert next(client.start("not a message"))["error"]["code"] in (-32600, -32700)
+    assert process.client().fetch("GET", path="/health").json()["activeSessions"] == 0
+    imported = imported_by(process)
+    assert {"openchrome_ref.stdio", "openchrome_ref.streamable_http"} <= imported
+    for package in ("legacy", "client", "bridge", "browser", "asyncio"):
+        assert f"openchrome_ref.{package}" not in imported
+
+
+def test_a_stdio_start_imports_no_library_that_it_does_not_use(servers):
+    process = servers.spawn(command=LISTING_IMPORTS)
+    assert "navigate" in wire.Stdio(process, wire.LEGACY).handshake().tools()
+    imported = imported_by(process)
+    assert "openchrome_ref.legacy" in imported
+    assert not imported & {"h11", "wsproto", "asyncio", "pydantic", "openchrome_ref.client"}
