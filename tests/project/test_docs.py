@@ -172,3 +172,13 @@ def test_it_runs_when_installed_outside_the_checkout(clone, source):
     assert '"name":"navigate"' in output
     for shipped in ("py.typed", *(path.name for path in ROOT.glob("openchrome_ref/**/*.js"))):
         assert shipped in output.split()
+
+
+def test_the_tour_names_files_that_exist():
+    table = (ROOT / "docs/architecture.md").read_text().partition("## From the specification")[2]
+    rows = re.findall(r"^\|[^|]+\|([^|]+\.py`) \|([^|]+)\|$", table, re.M)
+    assert rows
+    for cells in rows:
+        for folder, cell in zip(("openchrome_ref", "tests"), cells, strict=True):
+            for name in re.findall("`(.+?)`", cell):
+                assert (ROOT / folder / name).exists()
