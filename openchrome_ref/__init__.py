@@ -13,7 +13,7 @@ from .settings import Settings, UsageError
 from .toolset import Toolset, audio, image, text
 
 if TYPE_CHECKING:
-    from .asyncio.guest import in_asyncio, serve_asyncio
+    from .asyncio import in_asyncio, serve_asyncio
 
 __all__ = [
     "Call",
@@ -40,7 +40,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     if name in ("in_asyncio", "serve_asyncio"):  # Importing asyncio would slow every start.
-        from .asyncio import guest
+        from . import asyncio
 
-        return getattr(guest, name)
+        return getattr(asyncio, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -2,7 +2,7 @@
 
 import contextvars
 import types
-from collections.abc import Callable, Coroutine, Generator, Hashable
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Hashable
 from typing import Any, Generic, Self, TypeVar
 
 import trio
@@ -94,6 +94,18 @@ def run_in_loop_thread(function: Callable[[], None]) -> None:
         function()
     else:
         trio.from_thread.run_sync(function)
+
+
+# Code that runs on another event loop in trio's thread sets this to its way of awaiting trio.
+trio_gateway: contextvars.ContextVar[Callable[..., Awaitable[Any]]]
+trio_gateway = contextvars.ContextVar("trio_gateway")
+
+
+def on_trio(function: Callable[..., Awaitable[T]], *arguments: object) -> Awaitable[T]:
+    """Call a trio function, so that either a trio task or an asyncio tool can await it."""
+    if trio.lowlevel.in_trio_task():
+        return function(*arguments)
+    return trio_gateway.get()(function, *arguments)
 
 
 @types.coroutine

@@ -12,7 +12,7 @@ import attrs
 import trio
 
 from . import input_requests, jsonrpc
-from .concurrency import run_in_loop_thread
+from .concurrency import on_trio, run_in_loop_thread
 from .input_requests import InputHistory, InputRequired
 from .jsonrpc import Id, Json, without_none
 from .revisions import TASKS, Revision
@@ -138,7 +138,7 @@ class Call:
     async def notify(self, method: str, params: Json) -> None:
         """Send a notification about this call. A client that reads slowly delays only this call."""
         if self.responder.can_stream and not self._detached():
-            await self.responder.backpressure.drain()
+            await on_trio(self.responder.backpressure.drain)
             self.responder.send([jsonrpc.notification(method, params)])
 
     async def progress(
@@ -187,7 +187,7 @@ class Call:
             input_requests.require_capabilities(missing.values(), self.capabilities)
             if not (self._task and self._task.detached):
                 raise InputRequired(missing, inputs.state)
-            inputs.record(await self._task.ask(missing))
+            inputs.record(await on_trio(self._task.ask, missing))
         return {name: inputs.answer(key) for name, key in keys.items()}
 
     def restore_inputs(self, state: Json) -> None:

@@ -8,7 +8,7 @@ import functools
 import http
 import re
 import urllib.parse
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import attrs
 import h11
@@ -50,9 +50,13 @@ class RequestHead:
 
 
 def fields(head: h11.Request | h11.Response | h11.InformationalResponse) -> dict[str, str]:
+    return join_repeats(head.headers.raw_items())
+
+
+def join_repeats(pairs: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
     """Return the headers, with names in lower case and repeats joined with commas."""
     headers: dict[str, str] = {}
-    for raw_name, raw_value in head.headers.raw_items():
+    for raw_name, raw_value in pairs:
         name, value = raw_name.decode().lower(), raw_value.decode("latin-1")
         headers[name] = f"{headers[name]}, {value}" if name in headers else value
     return headers

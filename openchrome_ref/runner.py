@@ -8,7 +8,7 @@ import contextlib
 import os
 import resource
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import attrs
 import trio
@@ -28,12 +28,27 @@ from .toolset import Toolset
 
 if TYPE_CHECKING:
     from .check.trace import TraceFile
-    from .daemon.server import HttpDaemon
 
 MakeHandler = Callable[[Settings, Metrics, Trace | None], Handler]
 
 _ORPHAN_DRAIN_TIME = 1  # Seconds that calls get when nobody is left to read their replies.
 _LAST_REPLIES_TIME = 1  # Seconds for the errors of cancelled calls to reach their clients.
+
+
+class HttpFrontEnd(Protocol):
+    """Brings HTTP requests to the dispatcher: the daemon's own sockets, or an ASGI host."""
+
+    async def run(self, *, task_status: trio.TaskStatus[str | None]) -> None: ...
+
+    def stop_accepting(self) -> None: ...
+
+    def has_connections(self) -> bool: ...
+
+
+def _own_sockets(dispatcher: Dispatcher, settings: Settings, metrics: Metrics) -> HttpFrontEnd:
+    from .daemon.server import HttpDaemon
+
+    return HttpDaemon(dispatcher, settings, metrics)
 
 
 async def serve(
@@ -58,17 +73,21 @@ class Runner:
     """Serves one handler, once. `fds` are the descriptors of the stdio transport."""
 
     def __init__(
-        self, make_handler: MakeHandler, settings: Settings, fds: tuple[int, int] | None
+        self,
+        make_handler: MakeHandler,
+        settings: Settings,
+        fds: tuple[int, int] | None,
+        make_daemon: Callable[[Dispatcher, Settings, Metrics], HttpFrontEnd] = _own_sockets,
     ) -> None:
         # One tenant's streams must leave descriptors for the other tenants.
         most_streams = resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 7 // 8
         self._settings = attrs.evolve(settings, max_streams=min(settings.max_streams, most_streams))
-        self._make_handler, self._fds = make_handler, fds
+        self._make_handler, self._make_daemon, self._fds = make_handler, make_daemon, fds
         self._drain_timeout = settings.drain_timeout
         self._parent = os.getppid()
         self._stop = trio.Event()
         self._trace: TraceFile | None = None
-        self._daemon: HttpDaemon | None = None
+        self._daemon: HttpFrontEnd | None = None
         self._stdio: StdioTransport | None = None
 
     @property
@@ -86,7 +105,7 @@ class Runner:
             self._trace = TraceFile(self._settings.trace)
         try:
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._run_shielded, task_status.started)
+                nursery.start_soon(self._run_tree, task_status.started)
                 try:
                     await self._stop.wait()
                 finally:
@@ -100,12 +119,14 @@ class Runner:
                 self._trace.close()
         raise failure
 
-    async def _run_shielded(self, started: Callable[[str | None], None]) -> None:
-        with trio.CancelScope(shield=True):
+    async def _run_tree(self, started: Callable[[str | None], None]) -> None:
+        with trio.CancelScope() as scope:
             async with trio.open_nursery() as self._nursery:
                 self._build_dispatcher()
                 await self._nursery.start(self._dispatcher.handler.run)
-                started(await self._start_transports())
+                url = await self._start_transports()
+                scope.shield = True  # From now on, calls must get their drain time.
+                started(url)
                 await self._stop.wait()
                 await self._drain()
                 self._nursery.cancel_scope.cancel()
@@ -139,11 +160,9 @@ class Runner:
         for warning in lifecycle.warnings(settings.transport):
             log.warning("%s", warning)
         if settings.uses("http"):
-            from .daemon.server import HttpDaemon
-
-            self._daemon = HttpDaemon(self._dispatcher, settings, self._metrics)
-            url = await self._nursery.start(self._daemon.run)
-            log.info("listening on %s", url)
+            self._daemon = self._make_daemon(self._dispatcher, settings, self._metrics)
+            if url := await self._nursery.start(self._daemon.run):
+                log.info("listening on %s", url)
         if self._fds and settings.uses("stdio"):
             await self._nursery.start(self._serve_stdio, self._fds)
             # A daemon whose stdin is not a pipe was not started by a host, and outlives its parent.

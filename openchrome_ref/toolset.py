@@ -1,6 +1,7 @@
 """Tools, resources and prompts, as their authors declare them. `server` serves them."""
 
 import base64
+import contextlib
 import inspect
 import itertools
 import re
@@ -154,6 +155,8 @@ class Toolset:
     Keywords that a decorator does not know (`title`, `icons`, `_meta`) go into the listing.
     """
 
+    needs_asyncio = False  # Whether it must be served with an asyncio loop.
+
     def __init__(self, instructions: str | None = None) -> None:
         self.instructions = instructions
         self.items: dict[Kind, dict[str, Item]] = {kind: {} for kind in typing.get_args(Kind)}
@@ -197,7 +200,7 @@ class Toolset:
                 raise ValueError(f"{listing['name']!r}: use letters, digits, '_', '-' and '.'")
             item = Item(
                 listing=listing,
-                function=function,
+                function=self._on_trio(function),
                 scope=scope or ("read" if read_only else "write"),
                 tier=tier,
                 arguments=arguments,
@@ -226,7 +229,10 @@ class Toolset:
                 for key, field in form.get("properties", {}).items()
             ]
             item = Item(
-                listing=listing, function=function, arguments=arguments, completions=complete or {}
+                listing=listing,
+                function=self._on_trio(function),
+                arguments=arguments,
+                completions=complete or {},
             )
             self._add("prompts", listing["name"], item)
             return function
@@ -255,7 +261,7 @@ class Toolset:
             where = {"uriTemplate" if pattern else "uri": uri, "mimeType": mime_type}
             item = Item(
                 listing=_listing(function, name, where | fields),
-                function=function,
+                function=self._on_trio(function),
                 pattern=pattern,
                 completions=complete or {},
                 cache={"ttlMs": ttl_ms, "cacheScope": "public" if public else "private"},
@@ -289,7 +295,7 @@ class Toolset:
 
     def background(self, function: F) -> F:
         """Run `async def service()` for as long as the server does."""
-        self._services.append(function)
+        self._services.append(self._on_trio(function))
         return function
 
     def on_release(self, hook: Callable[[Owner], None]) -> Callable[[Owner], None]:
@@ -310,6 +316,15 @@ class Toolset:
     def gauge(self, name: str, read: Callable[[], float]) -> None:
         """Show `read()` in `/metrics` as `openchrome_<name>`. Declare it before serving."""
         self._gauges[name] = read
+
+    # What the toolset for asyncio overrides
+
+    def _on_trio(self, function: Function) -> Function:
+        """Return an author's coroutine function in a form that a trio task can await."""
+        return function
+
+    def _enter_lifespan(self, function: Any) -> contextlib.AbstractAsyncContextManager[Any]:
+        return contextlib.asynccontextmanager(function)()
 
     # What the server calls
 

@@ -7,25 +7,41 @@ import collections
 import math
 import os
 from collections.abc import Callable
-from typing import Protocol
 
 import trio
 
 
-class Backpressure(Protocol):
+class Backpressure:
     """How far a reader is behind. Senders bound the queue by waiting while it is not empty."""
 
-    queued: int  # Bytes.
-    closed: bool
+    def __init__(self) -> None:
+        self.queued = 0  # Bytes.
+        self.closed = False
+        self._drain_callbacks: dict[Callable[[], None], None] = {}
 
     def when_drained(self, callback: Callable[[], None]) -> None:
         """Call back once, when the queue has been sent or discarded."""
+        self._drain_callbacks[callback] = None
 
     async def drain(self) -> None:
         """Wait until the queue has been sent or discarded."""
+        await trio.lowlevel.checkpoint()
+        while self.queued:
+            drained = trio.Event()
+            self.when_drained(drained.set)
+            try:
+                await drained.wait()
+            finally:
+                self._drain_callbacks.pop(drained.set, None)
+
+    def _drained(self) -> None:
+        callbacks, self._drain_callbacks = self._drain_callbacks, {}
+        self.queued = 0
+        for callback in callbacks:
+            callback()
 
 
-class Writer:
+class Writer(Backpressure):
     """Writes to one descriptor, which stays its owner's to close."""
 
     def __init__(
@@ -36,14 +52,12 @@ class Writer:
         patience: float = math.inf,
     ) -> None:
         """`on_lost` is called if the reader is gone, or takes nothing for `patience` seconds."""
-        self.queued = 0
-        self.closed = False
+        super().__init__()
         self._fd = fd
         self._nursery = nursery
         self._on_lost = on_lost
         self._patience = patience
         self._queue: collections.deque[memoryview] | None = None  # Exists while a task sends it.
-        self._drain_callbacks: dict[Callable[[], None], None] = {}
 
     def write(self, data: bytes) -> None:
         sent = 0
@@ -81,26 +95,8 @@ class Writer:
                 if rest := queue.popleft()[sent:]:
                     queue.appendleft(rest)
                     break
+        self._queue = None
         self._drained()
-
-    def when_drained(self, callback: Callable[[], None]) -> None:
-        self._drain_callbacks[callback] = None
-
-    async def drain(self) -> None:
-        await trio.lowlevel.checkpoint()
-        while self.queued:
-            drained = trio.Event()
-            self.when_drained(drained.set)
-            try:
-                await drained.wait()
-            finally:
-                self._drain_callbacks.pop(drained.set, None)
-
-    def _drained(self) -> None:
-        callbacks, self._drain_callbacks = self._drain_callbacks, {}
-        self._queue, self.queued = None, 0
-        for callback in callbacks:
-            callback()
 
     def give_up(self) -> None:
         """Close, and report that the reader is lost."""
@@ -115,5 +111,6 @@ class Writer:
         self._on_lost = lambda: None  # This breaks the reference cycle with the owner.
         if self._queue is not None:
             self._queue.clear()
+            self._queue = None
             trio.lowlevel.notify_closing(self._fd)
             self._drained()

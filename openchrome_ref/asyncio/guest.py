@@ -1,89 +1,158 @@
-"""Serving inside a running asyncio loop. trio runs as its guest, so there is no second server."""
+"""Crossing between asyncio and trio in one thread, where trio runs as a guest of the asyncio loop.
+
+`in_trio` runs a trio function for an asyncio task, and `in_asyncio` does the reverse. Both pass
+a cancellation on, and then wait until the other side has finished its clean-up.
+"""
 
 import asyncio
 import contextvars
 import signal
 import threading
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import trio
 
-from ..runner import serve
-from ..settings import Settings
-from ..toolset import Toolset
+from ..concurrency import trio_gateway
+from ..logs import log
 
 T = TypeVar("T")
 
-_loop: contextvars.ContextVar[asyncio.AbstractEventLoop] = contextvars.ContextVar("loop")
+_this_thread = threading.local()  # Its `guest` is the thread's latest `_GuestRun`.
 
 
-async def serve_asyncio(
-    *toolsets: Toolset,
-    settings: Settings | None = None,
-    ready: Callable[[str | None], object] | None = None,
-) -> None:
-    """`serve`, under asyncio. `ready` is called with the URL, if any, once it is serving.
+class _GuestRun:
+    """A run of trio on the current asyncio loop. It lasts for as long as it has users."""
 
-    Cancelling the task drains the server, and then raises CancelledError.
-    """
-    if trio.lowlevel.in_trio_run():
-        raise RuntimeError(
-            "trio is already running in this thread, and it has room for one run: give all the "
-            "toolsets to one serve_asyncio, or use another thread (or, under trio, serve)"
+    def __init__(self, owns_signals: bool) -> None:
+        if trio.lowlevel.in_trio_run():
+            raise RuntimeError(
+                "trio is already running in this thread, and a thread has room for one run: "
+                "under trio, use `serve`"
+            )
+        self.loop = asyncio.get_running_loop()
+        self.ended: asyncio.Future[Any] = self.loop.create_future()
+        self.unused = trio.Event()
+        self._users = 0
+        on_interrupt = signal.getsignal(signal.SIGINT)
+        trio.lowlevel.start_guest_run(
+            self.unused.wait,
+            run_sync_soon_threadsafe=self.loop.call_soon_threadsafe,
+            run_sync_soon_not_threadsafe=self.loop.call_soon,
+            done_callback=self.ended.set_result,
+            host_uses_signal_set_wakeup_fd=not owns_signals,
         )
-    loop = asyncio.get_running_loop()
-    scope, done = trio.CancelScope(), loop.create_future()
+        if not owns_signals and signal.getsignal(signal.SIGINT) is not on_interrupt:
+            signal.signal(signal.SIGINT, on_interrupt)  # trio has just replaced the host's handler.
 
-    class Started:
-        def started(self, url: str | None = None) -> None:
-            if ready:
-                loop.call_soon(ready, url, context=host_context)
+    def acquire(self) -> None:
+        self._users += 1
 
-    async def main() -> None:
-        _loop.set(loop)
-        with scope:
-            await serve(*toolsets, settings=settings, task_status=Started())
+    def release(self) -> asyncio.Future[Any] | None:
+        """If this was the last user, return the future of the run's end."""
+        self._users -= 1
+        if self._users:
+            return None
+        self.unused.set()
+        return self.ended
 
-    host_context, on_interrupt = contextvars.copy_context(), signal.getsignal(signal.SIGINT)
-    trio.lowlevel.start_guest_run(
-        main,
-        run_sync_soon_threadsafe=loop.call_soon_threadsafe,
-        run_sync_soon_not_threadsafe=loop.call_soon,
-        done_callback=done.set_result,
-        host_uses_signal_set_wakeup_fd=True,
-    )
-    if (
-        on_interrupt is signal.default_int_handler
-        and threading.current_thread() is threading.main_thread()
-    ):
-        signal.signal(signal.SIGINT, on_interrupt)  # trio has just replaced it.
-    cancelled = None
-    while not done.done():
+
+def _current_guest() -> _GuestRun | None:
+    guest: _GuestRun | None = getattr(_this_thread, "guest", None)
+    return guest if guest and not guest.ended.done() else None
+
+
+def has_asyncio_loop() -> bool:
+    return _current_guest() is not None
+
+
+class _Outcome(Generic[T]):
+    """What a function returned or raised, on its way from one library to the other."""
+
+    _value: T
+    error: BaseException | None = None
+
+    async def capture(self, function: Callable[..., Awaitable[T]], *arguments: object) -> None:
         try:
-            await asyncio.shield(done)
+            self._value = await function(*arguments)
+        except BaseException as error:  # Left to asyncio, SystemExit would stop the whole loop.
+            self.error = error
+
+    def unwrap(self) -> T:
+        if self.error is not None:
+            raise self.error
+        return self._value
+
+
+async def in_trio(
+    function: Callable[..., Awaitable[T]], *arguments: object, owns_signals: bool = False
+) -> T:
+    """From an asyncio task, await a trio function. This starts trio if it is not yet running."""
+    while (guest := _current_guest()) and guest.unused.is_set():
+        await asyncio.wait([guest.ended])
+    if not guest or guest.loop is not asyncio.get_running_loop():
+        guest = _this_thread.guest = _GuestRun(owns_signals)
+    scope, outcome, done = trio.CancelScope(), _Outcome[T | None](), guest.loop.create_future()
+
+    async def until_cancelled() -> T | None:
+        with scope:
+            return await function(*arguments)
+        return None
+
+    async def job() -> None:
+        await outcome.capture(until_cancelled)
+        done.set_result(None)
+
+    guest.acquire()
+    trio.lowlevel.spawn_system_task(job, context=contextvars.copy_context())
+    cancellation = await _wait_despite_cancellation(done, scope.cancel)
+    if ended := guest.release():
+        cancellation = await _wait_despite_cancellation(ended, scope.cancel) or cancellation
+    value = outcome.unwrap()
+    if cancellation:
+        raise cancellation
+    return cast(T, value)
+
+
+async def _wait_despite_cancellation(
+    future: asyncio.Future[Any], on_cancel: Callable[[], None]
+) -> asyncio.CancelledError | None:
+    cancellation = None
+    while not future.done():
+        try:
+            await asyncio.shield(future)
         except asyncio.CancelledError as error:
-            cancelled = error
-            scope.cancel()
-    done.result().unwrap()
-    if cancelled:
-        raise cancelled
+            cancellation = error
+            on_cancel()
+    return cancellation
 
 
 async def in_asyncio(function: Callable[..., Awaitable[T]], *args: Any) -> T:
-    """From a tool under `serve_asyncio`, await asyncio code. Cancelling the call cancels it."""
-    if not (loop := _loop.get(None)):
-        raise RuntimeError("in_asyncio works only in a server that serve_asyncio started")
+    """From a trio tool, await an asyncio function in a task of its own.
 
-    async def work() -> T:
-        return await function(*args)
-
-    task, finished = loop.create_task(work()), trio.Event()
-    task.add_done_callback(lambda _: finished.set())
-    try:
-        await finished.wait()
-    finally:
-        task.cancel()
-    if task.cancelled():
-        raise RuntimeError("the asyncio task was cancelled")
-    return task.result()
+    Cancelling the call cancels that task, and waits for its clean-up.
+    """
+    if not (guest := _current_guest()):
+        raise RuntimeError(
+            "there is no asyncio loop here: serve with serve_asyncio or asgi_app, or with `run` "
+            "and a Toolset from openchrome_ref.asyncio"
+        )
+    outcome, context = _Outcome[T](), contextvars.copy_context()
+    context.run(trio_gateway.set, in_trio)
+    task = guest.loop.create_task(outcome.capture(function, *args), context=context)
+    # The task runs before trio's next turn. A function that never waits has then already ended.
+    await trio.lowlevel.cancel_shielded_checkpoint()
+    if not task.done():
+        finished = trio.Event()
+        task.add_done_callback(lambda _: finished.set())
+        try:
+            await finished.wait()
+        except trio.Cancelled:
+            task.cancel()
+            with trio.CancelScope(shield=True):
+                await finished.wait()
+            if isinstance(outcome.error, Exception):
+                log.error("the clean-up of a cancelled task raised", exc_info=outcome.error)
+            raise
+    task.result()  # This raises if the task was cancelled before it began.
+    return outcome.unwrap()

@@ -21,7 +21,7 @@ class HttpDaemon:
         self._http = http11.HttpServer(self._routes.respond)
         metrics.add_gauge("http_connections", lambda: len(self._http.connections))
 
-    async def run(self, *, task_status: trio.TaskStatus[str]) -> None:
+    async def run(self, *, task_status: trio.TaskStatus[str | None]) -> None:
         """Serve. `nursery.start` gives the URL of the MCP endpoint."""
         host, health_port = self._settings.host, self._settings.health_port
         async with trio.open_nursery() as nursery:

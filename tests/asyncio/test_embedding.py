@@ -90,11 +90,19 @@ def test_errors_arrive_as_ordinary_exceptions(run):
 
         with pytest.raises(KeyError, match="from a service"):
             await serve_asyncio(broken, settings=SETTINGS)
-        task, _ = await start(Toolset())
-        with pytest.raises(RuntimeError, match="room for one"):
-            await serve_asyncio(Toolset(), settings=SETTINGS)
-        task.cancel()
-        await asyncio.wait([task])
+
+    run(main())
+
+
+@loops
+def test_two_servers_share_a_loop_and_stop_apart(run):
+    async def main():
+        (first, _), (second, client) = await start(Toolset()), await start(Toolset())
+        first.cancel()
+        await asyncio.wait([first])
+        assert await asyncio.to_thread(client.tools) == {}
+        second.cancel()
+        await asyncio.wait([second])
 
     run(main())
 

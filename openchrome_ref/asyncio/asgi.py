@@ -1,0 +1,206 @@
+"""`asgi_app`: the daemon's routes as an ASGI application.
+
+The host owns the sockets, and a mounted application hears nothing of the host's start or end. So
+the server starts with the first request if no lifespan event came first. It stops at the lifespan's
+end, at a signal that stops the host, or when the loop cancels its remaining tasks.
+"""
+
+import asyncio
+import contextlib
+import contextvars
+import functools
+import ipaddress
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+import attrs
+import trio
+
+from ..daemon.routes import Routes
+from ..dispatch import Dispatcher
+from ..heads import HttpError
+from ..logs import log, redact
+from ..metrics import Metrics
+from ..runner import Runner, server_of
+from ..settings import Settings
+from ..streamable_http import JSON
+from ..toolset import Toolset
+from .asgi_request import AsgiRequest, Receive, Scope, Send
+from .serving import ReadyCallback, run_server
+
+
+def asgi_app(*toolsets: Toolset, settings: Settings | None = None) -> "AsgiApp":
+    """Return an ASGI application that answers `/mcp` below wherever it is mounted.
+
+    Like the daemon, it needs a credential in `settings`.
+    """
+    return AsgiApp(toolsets, attrs.evolve(settings or Settings(), transport="http"))
+
+
+class AsgiApp:
+    """An ASGI 3 application for asyncio hosts. It runs one `AsgiServer` at a time."""
+
+    def __init__(self, toolsets: tuple[Toolset, ...], settings: Settings) -> None:
+        self._toolsets, self._settings = toolsets, settings
+        self._server: AsgiServer | None = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            await (await self._running_server()).serve(scope, receive, send)
+        elif scope["type"] == "lifespan":
+            await self._follow_lifespan(receive, send)
+        else:
+            await send({"type": "websocket.close"})
+
+    async def _running_server(self) -> "AsgiServer":
+        if not self._server or self._server.task.done():
+            self._server = AsgiServer(self._toolsets, self._settings)
+        await (server := self._server).wait_ready()
+        return server
+
+    async def _follow_lifespan(self, receive: Receive, send: Send) -> None:
+        for event in ("lifespan.startup", "lifespan.shutdown"):
+            await receive()
+            try:
+                if event == "lifespan.startup":
+                    await self._running_server()
+                elif self._server:
+                    await self._server.stop()
+            except Exception as error:
+                return await send({"type": f"{event}.failed", "message": redact(repr(error))})
+            await send({"type": f"{event}.complete"})
+
+
+class AsgiServer:
+    """One run of the server inside an ASGI host, in an asyncio task of its own."""
+
+    def __init__(self, toolsets: tuple[Toolset, ...], settings: Settings) -> None:
+        self._runner = Runner(server_of(*toolsets), settings, None, self._make_daemon)
+        self._ready = asyncio.Event()
+        # An empty context keeps the first request's context variables out of the server.
+        self.task = asyncio.create_task(self._run(), context=contextvars.Context())
+
+    def _make_daemon(
+        self, dispatcher: Dispatcher, settings: Settings, metrics: Metrics
+    ) -> "AsgiDaemon":
+        self._daemon = AsgiDaemon(dispatcher, settings, metrics)
+        return self._daemon
+
+    async def _run(self) -> None:
+        status = ReadyCallback(lambda _: self._ready.set())
+        try:
+            with _stopping_before_the_host(self.task):
+                await run_server(functools.partial(self._runner.run, task_status=status))
+        except Exception as error:
+            log.error("the MCP server has stopped", exc_info=error)
+            raise
+        finally:
+            self._ready.set()
+
+    async def wait_ready(self) -> None:
+        """Wait until the server is up. If it could not start, raise its error."""
+        await self._ready.wait()
+        if self.task.done() and not self.task.cancelled():
+            self.task.result()
+
+    async def serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = AsgiRequest(scope, receive)
+        self._daemon.accept(request, scope.get("server"))
+        await request.deliver(send)
+
+    async def stop(self) -> None:
+        self.task.cancel()
+        await asyncio.wait([self.task])
+        await self.wait_ready()
+
+
+class AsgiDaemon:
+    """Implements `runner.HttpFrontEnd`. It answers each request in a trio task."""
+
+    def __init__(self, dispatcher: Dispatcher, settings: Settings, metrics: Metrics) -> None:
+        self._routes = Routes(dispatcher, settings, metrics)
+        self._has_credential = bool(settings.auth_token or settings.api_keys_path)
+        self._nursery: trio.Nursery | None = None
+        self._requests = 0
+        self._known_address: Any = None
+        metrics.add_gauge("http_connections", lambda: self._requests)
+
+    async def run(self, *, task_status: trio.TaskStatus[str | None]) -> None:
+        async with trio.open_nursery() as nursery:
+            await nursery.start(self._routes.run)
+            self._nursery = nursery
+            try:
+                task_status.started(None)
+                await trio.sleep_forever()
+            finally:
+                self._nursery = None
+
+    def accept(self, request: AsgiRequest, address: Any) -> None:
+        """Start to answer a request that arrived at this host and port."""
+        if not self._nursery:
+            request.respond(503, (("Retry-After", "1"),))
+        elif not self._has_credential and not _is_local(address):
+            refusal = HttpError(403, "Forbidden", "unauthenticated HTTP is for loopback only")
+            request.respond(refusal.status, JSON, refusal.body())
+        else:
+            if address != self._known_address and address and address[1]:
+                self._known_address = address
+                self._routes.allow_own_origins(address[1])
+            self._requests += 1
+            self._nursery.start_soon(self._answer, request)
+
+    async def _answer(self, request: AsgiRequest) -> None:
+        try:
+            await request.answer(self._routes.respond)
+        except Exception:
+            log.exception("a request failed")
+        finally:
+            self._requests -= 1
+
+    def stop_accepting(self) -> None:
+        pass  # The sockets are the host's. The dispatcher refuses new calls.
+
+    def has_connections(self) -> bool:
+        return self._requests > 0
+
+
+def _is_local(address: Any) -> bool:
+    try:
+        ip = ipaddress.ip_address(address[0])
+    except (TypeError, ValueError):  # It is a Unix socket, or a test client in this process.
+        return True
+    return (getattr(ip, "ipv4_mapped", None) or ip).is_loopback
+
+
+@contextlib.contextmanager
+def _stopping_before_the_host(server: asyncio.Task[None]) -> Iterator[None]:
+    """At the host's SIGTERM or SIGINT, stop the server first, and then call the host's handler.
+
+    uvicorn would otherwise wait for ever for our streams, and then exit without our clean-up.
+    """
+    loop, held_signals = server.get_loop(), list[int]()
+    host_handlers: dict[int, Callable[[int, FrameType | None], Any]] = {}
+
+    def on_signal(number: int, frame: FrameType | None) -> None:
+        if held_signals or server.done():  # A second signal does not wait.
+            host_handlers[number](number, frame)
+        else:
+            held_signals.append(number)
+            loop.call_soon_threadsafe(server.cancel)
+
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGTERM, signal.SIGINT):
+            if callable(handler := signal.getsignal(number)):
+                host_handlers[number] = handler
+                signal.signal(number, on_signal)
+    try:
+        yield
+    finally:
+        for each, host_handler in host_handlers.items():
+            if signal.getsignal(each) is on_signal:
+                signal.signal(each, host_handler)
+        for each in held_signals:
+            loop.call_soon(host_handlers[each], each, None)

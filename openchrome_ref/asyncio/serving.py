@@ -1,0 +1,66 @@
+"""Serving from an asyncio program, or with an asyncio loop of our own."""
+
+import asyncio
+import contextvars
+import functools
+from collections.abc import Awaitable, Callable
+
+from ..logs import log
+from ..runner import serve
+from ..settings import Settings
+from ..toolset import Toolset
+from .guest import in_trio
+
+# The asyncio task that waits for the server. Cancelling that task stops the server.
+server_task: contextvars.ContextVar["asyncio.Task[object] | None"]
+server_task = contextvars.ContextVar("server_task", default=None)
+
+
+class ReadyCallback:
+    """Stands in for trio's `task_status`, and calls the host back on its own loop."""
+
+    def __init__(self, callback: Callable[[str | None], object] | None) -> None:
+        self._callback = callback
+        self._loop, self._context = asyncio.get_running_loop(), contextvars.copy_context()
+
+    def started(self, url: str | None = None) -> None:
+        if self._callback:
+            self._loop.call_soon(self._callback, url, context=self._context)
+
+
+async def run_server(server: Callable[[], Awaitable[None]], *, owns_signals: bool = False) -> None:
+    """Await a trio function that serves. Cancelling this task drains the server first."""
+    task = asyncio.current_task()
+
+    async def serve_for_task() -> None:
+        server_task.set(task)
+        await server()
+
+    await in_trio(serve_for_task, owns_signals=owns_signals)
+
+
+async def serve_asyncio(
+    *toolsets: Toolset,
+    settings: Settings | None = None,
+    ready: Callable[[str | None], object] | None = None,
+) -> None:
+    """Serve under asyncio. Once the server is up, `ready` is called with its URL, if it has one.
+
+    Cancelling the task drains the server, and then raises CancelledError.
+    """
+    status = ReadyCallback(ready)
+    await run_server(functools.partial(serve, *toolsets, settings=settings, task_status=status))
+
+
+def run_on_own_loop(main: Callable[[], Awaitable[None]]) -> None:
+    """Like `trio.run(main)`, but with an asyncio loop for the toolsets that need one."""
+    with asyncio.Runner() as runner:
+        loop = runner.get_loop()
+        task = loop.create_task(run_server(main, owns_signals=True))
+        while not task.done():
+            try:
+                loop.run_until_complete(task)
+            except (SystemExit, KeyboardInterrupt) as error:
+                # asyncio lets these out of the loop when any task raises one, a tool's task too.
+                log.error("an asyncio task raised an exception", exc_info=error)
+        task.result()
