@@ -1,4 +1,8 @@
-"""The log on stderr, and the secrets that are kept out of it."""
+"""The log, and the secrets that are kept out of it.
+
+An entry is one line, and the lines of its traceback are indented. So no text that a caller
+supplies can pass for an entry.
+"""
 
 import logging
 import os
@@ -8,46 +12,78 @@ import traceback
 
 from .jsonrpc import dumps
 
-log = logging.getLogger("openchrome")
-
-_KEY = r"oc_live_[\w.-]{1,64}_[A-Za-z0-9]{32}"
+_LONGEST_LINE = 4000  # Characters.
+_LONGEST_TRACEBACK = 16_000
 _SHORTEST_SECRET = 8  # Hiding a shorter one would garble ordinary words, and so give it away.
+_API_KEY = r"oc_live_[\w.-]{1,64}_[A-Za-z0-9]{32}"
+# No attempt to match reads past the next "://", so the search takes linear time.
+_URL_PASSWORD = re.compile(
+    r"""(://[^\s"/:\[]*+:)          # The user's name,
+        (?!\d*[/?\#])               # unless it is a host, followed by its port.
+        (?:(?!://)[^\s"@])*+@       # The password,
+        (?:[^\s"/?\#@]*+@)*+        # which may itself have an @.""",
+    re.VERBOSE,
+)
 _secrets: set[str] = set()
-_hidden = re.compile(_KEY)
+_hidden = re.compile(_API_KEY)
 
 
 def hide(*secrets: str | None) -> None:
-    """Keep these out of the log and the trace, as API keys always are."""
+    """Make `redact` hide these secrets, also where JSON or `repr` has escaped them."""
     global _hidden
     for secret in secrets:
         if secret and len(secret) >= _SHORTEST_SECRET:
-            _secrets.update({secret, dumps(secret)[1:-1].decode()})
-    _hidden = re.compile("|".join([_KEY, *map(re.escape, sorted(_secrets, key=len, reverse=True))]))
+            _secrets.update({secret, dumps(secret)[1:-1].decode(), repr(secret)[1:-1]})
+    longest_first = sorted(_secrets, key=len, reverse=True)
+    _hidden = re.compile("|".join([_API_KEY, *map(re.escape, longest_first)]))
 
 
 def redact(text: str) -> str:
-    return _hidden.sub("[hidden]", text)
+    """Hide the passwords in URLs, all API keys, and the secrets that were given to `hide`."""
+    return _hidden.sub("[hidden]", _URL_PASSWORD.sub(r"\1[hidden]@", text))
 
 
 def describe(error: BaseException) -> str:
-    """A bug in one line: what was raised, and where."""
+    """Return what was raised, and where."""
+    text = traceback.TracebackException(type(error), error, None)  # It survives a bad `__str__`.
     frames = traceback.extract_tb(error.__traceback__)[-1:]
     place = [f" at {os.path.basename(frame.filename)}:{frame.lineno}" for frame in frames]
-    return redact(f"{type(error).__name__}: {error}")[:1000] + "".join(place)
+    return _shorten(redact(f"{type(error).__name__}: {text}"), 1000) + "".join(place)
 
 
-class _OneLine(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
+def _shorten(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most // 2]}[...]{text[-most // 2 :]}"
+
+
+def _escape(line: str) -> str:
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in line)
+
+
+def _make_safe(record: logging.LogRecord) -> bool:
+    """Rewrite a record before any handler sees it, even a handler of an embedding program."""
+    text, details = str(record.msg), ""
+    try:
         text = record.getMessage()
-        if record.exc_info and record.exc_info[1]:
-            text += f": {describe(record.exc_info[1])}"
-        text = redact(text)[:4000]
-        return "[openchrome] " + "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+        if error := record.exc_info and record.exc_info[1]:
+            text += f": {describe(error)}"
+            details = "".join(traceback.format_exception(error)).rstrip()
+    except Exception as defect:  # A tool's exception may be too malformed to format.
+        details = f"The details cannot be shown: {type(defect).__name__}"
+    # Secrets are hidden first, because a secret that was cut in two is no longer recognized.
+    record.msg, record.args = _escape(_shorten(redact(text), _LONGEST_LINE)), ()
+    if details:
+        lines = _shorten(redact(details), _LONGEST_TRACEBACK).split("\n")
+        record.exc_text = "\n".join(f"    {_escape(line)}" for line in lines)
+    return True
+
+
+log = logging.getLogger("openchrome")
+log.addFilter(_make_safe)
 
 
 def log_to_stderr() -> None:
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_OneLine())
+    handler.setFormatter(logging.Formatter("[openchrome] %(message)s"))
     log.handlers = [handler]
     log.setLevel(logging.INFO)
     log.propagate = False

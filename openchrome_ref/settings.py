@@ -1,4 +1,7 @@
-"""Flags and environment to one frozen `Settings`. Each setting is declared once, here."""
+"""`Settings`, and the one rule that each setting follows in a flag, a variable and the constructor.
+
+A rule is a function that returns the value in its normal form, or raises ValueError.
+"""
 
 import os
 import re
@@ -11,16 +14,15 @@ from .lifecycle import TRANSPORTS
 from .revisions import NAMES
 
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
-SECRET_VARIABLES = ("OPENCHROME_AUTH_TOKEN", "OPENCHROME_STATE_SECRET", "OPENCHROME_ADMIN_TOKEN")
-_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
 class UsageError(Exception):
-    """What stops a start. Its text is one line that names the cause."""
+    """A mistake that stops a command or a start. Its text is one line that names the cause."""
 
 
 def child_environment() -> dict[str, str]:
-    """This process's environment without our variables, some of which are secrets."""
+    """Return this process's environment without our variables, some of which are secrets."""
     return {k: v for k, v in os.environ.items() if not k.startswith("OPENCHROME_")}
 
 
@@ -33,24 +35,38 @@ def choice(*choices: str) -> Callable[[str], str]:
     return parse
 
 
-def switch(text: str) -> bool:
+def switch(value: str | bool) -> bool:
     on, off = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
-    return choice(*on, *off)(text) in on
+    return choice(*on, *off)(str(value)) in on
 
 
-def whole(least: int, most: int = 10**12) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        if not text.strip().isdecimal() or not least <= int(text) <= most:
-            raise ValueError(f"{text!r} is not a whole number from {least} to {most}")
-        return int(text)
+def whole(least: int, most: int = 10**12) -> Callable[[str | int], int]:
+    def parse(value: str | int) -> int:
+        if not str(value).strip().isdecimal() or not least <= int(value) <= most:
+            raise ValueError(f"{value!r} is not a whole number from {least} to {most}")
+        return int(value)
 
     return parse
 
 
-def duration(text: str) -> float:
-    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) *(ms|s|m|h)", text.strip().lower())):
-        raise ValueError(f"{text!r} needs a number and a unit (ms, s, m or h), as in 30m")
-    return float(match[1]) * _UNITS[match[2]]
+def duration(value: str | float) -> float:
+    if isinstance(value, str):
+        if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) *(ms|s|m|h)", value.strip().lower())):
+            raise ValueError(f"{value!r} needs a number and a unit (ms, s, m or h), as in 30m")
+        value = float(match[1]) * _SECONDS_IN[match[2]]
+    if not 0 <= value <= 10**12:
+        raise ValueError(f"{value!r} is not a number of seconds from 0 to {10**12}")
+    return value
+
+
+def _path(text: str) -> str:
+    return os.path.expanduser(text)  # A host's config is not read by a shell.
+
+
+def _token(text: str) -> str:
+    if re.search(r"[\r\n]", text):
+        raise ValueError("a token must be one line, so that a header can carry it")
+    return text
 
 
 def _names(text: str) -> tuple[str, ...]:
@@ -75,18 +91,56 @@ def _replica(text: str) -> str:
     return text
 
 
-def setting(default: Any, parse: Callable[[str], Any], names: str, help: str, **field: Any) -> Any:
-    """`names` has its flags and variables, `~` for `OPENCHROME_`. A `_MS` one is milliseconds."""
+def setting(
+    default: Any,
+    parse: Callable[[str], Any],
+    names: str,
+    help: str,
+    *,
+    merged: bool = False,
+    repr: bool = True,
+) -> Any:
+    """Declare a field with its rule, and with its flags and variables in `names`.
+
+    In `names`, `~` stands for `OPENCHROME_`. A variable that ends in `_MS` holds milliseconds.
+    A flag replaces the variable, unless the field is a `merged` list.
+    """
     words = names.replace("~", "OPENCHROME_").split()
     flags = [word for word in words if word.startswith("-")]
     variables = [word for word in words if word not in flags]
-    metadata = {"parse": parse, "flags": flags, "variables": variables, "help": help}
-    return attrs.field(default=default, metadata=metadata, **field)
+    metadata: dict[str, Any] = {"parse": parse, "flags": flags, "variables": variables}
+    metadata |= {"help": help, "merged": merged}
+    return attrs.field(default=default, metadata=metadata, repr=repr)
+
+
+def _check_field(field: "attrs.Attribute[Any]", value: Any) -> Any:
+    """Check the type of a value that the constructor was given, and apply the field's rule."""
+    parse = field.metadata["parse"]
+    if value is None and field.default is None:
+        return None
+    if field.type != tuple[str, ...]:
+        return parse(_check_type(value, field.type))
+    if not isinstance(value, tuple | list | set | frozenset):
+        raise ValueError(f"it must be a tuple of strings, not {type(value).__name__}")
+    return tuple(name for item in value for name in parse(_check_type(item, str)))
+
+
+def _check_type(value: Any, kind: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    is_misplaced_bool = isinstance(value, bool) and kind is not bool  # Python's bool is an int.
+    if is_misplaced_bool or not isinstance(value, int | float if kind is float else kind):
+        raise ValueError(
+            f"it must be {getattr(kind, '__name__', kind)}, not {type(value).__name__}"
+        )
+    if isinstance(value, str) and (not (value := value.strip()) or "\0" in value):
+        raise ValueError("it must not be blank or have a NUL character")
+    return value
 
 
 @attrs.frozen(kw_only=True)
 class Settings:
-    """How to serve. Times are in seconds."""
+    """How to serve. Times are in seconds. A value that breaks its rule raises UsageError."""
 
     # fmt: off
     transport: str = setting("stdio", choice(*TRANSPORTS), "--transport ~TRANSPORT",
@@ -95,9 +149,9 @@ class Settings:
         "The daemon's port; 0 picks a free one. The flag alone also selects http")
     host: str = setting("127.0.0.1", str.lower, "--http-host ~HTTP_HOST",
         "The address to bind; the default binds ::1 too")
-    auth_token: str | None = setting(None, str, "--auth-token ~AUTH_TOKEN",
+    auth_token: str | None = setting(None, _token, "--auth-token ~AUTH_TOKEN",
         "The shared bearer token", repr=False)
-    api_keys_path: str | None = setting(None, str, "--api-keys-path ~API_KEYS_PATH",
+    api_keys_path: str | None = setting(None, _path, "--api-keys-path ~API_KEYS_PATH",
         "The store of per-tenant API keys")
     allow_unauthenticated: bool = setting(False, switch,
         "--allow-unauthenticated-http ~ALLOW_UNAUTHENTICATED_HTTP",
@@ -105,13 +159,13 @@ class Settings:
     cors_origins: tuple[str, ...] = setting((), _origins, "--cors-origin ~HTTP_CORS_ORIGINS",
         "Origins whose pages may call the daemon")
     allowed_hosts: tuple[str, ...] = setting((), _names, "--allowed-host ~HTTP_ALLOWED_HOSTS",
-        "Host names, beside loopback's, that an unauthenticated daemon answers to")
+        "Host names that an unauthenticated daemon accepts, besides loopback's")
     health_port: int | None = setting(None, whole(1, 65535), "--health-port ~HEALTH_PORT",
-        "A second port of the daemon, with /health alone")
+        "A second port, which serves only /health")
     replica: str = setting("oc", _replica, "--replica ~REPLICA",
         "The name that session and task ids begin with")
     state_secret: str | None = setting(None, str, "~STATE_SECRET",
-        "What seals requestState; replicas share it. Random if unset", repr=False)
+        "The secret that signs requestState; replicas share it. Random if unset", repr=False)
 
     toolsets: tuple[str, ...] = setting((), _names, "--toolset ~TOOLSETS",
         "browser (the default), fixtures, or package.module:name")
@@ -122,7 +176,7 @@ class Settings:
     name: str = setting("openchrome", str, "--name", "The server's name, as clients see it")
     strict: bool = setting(False, switch, "--strict ~STRICT",
         "Refuse the client mistakes that are otherwise forgiven")
-    trace: str | None = setting(None, str, "--trace ~TRACE",
+    trace: str | None = setting(None, _path, "--trace ~TRACE",
         "Append every message to this file, as JSON Lines")
 
     idle_timeout: float = setting(0, duration, "--idle-timeout ~IDLE_TIMEOUT_MS",
@@ -136,7 +190,7 @@ class Settings:
     session_idle: float = setting(1800, duration, "--session-idle ~SESSION_IDLE_MS",
         "End a legacy session after this long with no call and no stream; 0 is never")
     sse_keepalive: float = setting(30, duration, "--sse-keepalive ~SSE_KEEPALIVE_MS",
-        "The time between comments on a stream")
+        "The time between keep-alive comments on a stream")
     task_ttl: float = setting(3600, duration, "--task-ttl ~TASK_TTL_MS", "How long a task is kept")
     page_size: int = setting(1000, whole(1), "--page-size ~PAGE_SIZE", "Items in a page of a list")
     rate_limit: int = setting(0, whole(0), "--rate-limit-rpm ~RATE_LIMIT_RPM",
@@ -149,7 +203,7 @@ class Settings:
         "Notification streams for each tenant")
     max_tasks: int = setting(1000, whole(1), "--max-tasks ~MAX_TASKS", "Tasks for each tenant")
 
-    chrome_binary: str | None = setting(None, str, "--chrome-binary CHROME_BINARY CHROME_PATH",
+    chrome_binary: str | None = setting(None, _path, "--chrome-binary CHROME_BINARY CHROME_PATH",
         "The Chrome to launch; found on the machine if unset")
     chrome_args: tuple[str, ...] = setting((), lambda text: (text,), "--chrome-arg",
         "A flag for the Chrome that we launch")
@@ -159,9 +213,9 @@ class Settings:
         "With --port, launch a Chrome if none answers there")
     headless: bool = setting(False, switch, "--headless ~HEADLESS",
         "No window, even if there is a display")
-    user_data_dir: str | None = setting(None, str, "--user-data-dir CHROME_USER_DATA_DIR",
+    user_data_dir: str | None = setting(None, _path, "--user-data-dir CHROME_USER_DATA_DIR",
         "Chrome's profile; temporary if unset")
-    output_dir: str = setting("openchrome-output", str, "--output-dir ~OUTPUT_DIR",
+    output_dir: str = setting("openchrome-output", _path, "--output-dir ~OUTPUT_DIR",
         "Where tools called over HTTP write files, in a folder per tenant")
     workspace_idle: float = setting(1800, duration, "--workspace-idle ~WORKSPACE_IDLE_MS",
         "Close a workspace that was not used for this long")
@@ -173,18 +227,22 @@ class Settings:
     chrome_user: str = setting("nobody", str, "--chrome-user ~CHROME_USER",
         "Under root, the user that a tenant's Chrome runs as")
     allow_hosts: tuple[str, ...] = setting((), _names, "--allow-host ~ALLOW_HOSTS",
-        "The only hosts that pages may reach: exact names, addresses or *.example.com")
+        "The only hosts that pages may reach: exact names, addresses or *.example.com", merged=True)
     allow_networks: tuple[str, ...] = setting((), _names, "--allow-network ~ALLOW_NETWORKS",
         "Private ranges, such as 10.1.0.0/16, that tenants' pages may reach")
     blocked_domains: tuple[str, ...] = setting((), _names, "--blocked-domains ~BLOCKED_DOMAINS",
-        "Hosts that pages may not reach; * stays within one label")
+        "Hosts that pages may not reach; * stays within one label", merged=True)
     # fmt: on
 
     def __attrs_post_init__(self) -> None:
-        if self.transport not in TRANSPORTS:
-            raise UsageError(f"unknown transport {self.transport!r}; use {', '.join(TRANSPORTS)}")
-        if not self.protocols or not set(self.protocols) <= set(NAMES):
-            raise UsageError(f"the revisions to serve must be among {', '.join(NAMES)}")
+        for field in attrs.fields(Settings):
+            try:
+                value = _check_field(field, getattr(self, field.name))
+            except ValueError as error:
+                raise UsageError(f"Settings.{field.name}: {error}") from None
+            object.__setattr__(self, field.name, value)  # The class is frozen.
+        if not self.protocols:
+            raise UsageError(f"Settings.protocols: name at least one of {', '.join(NAMES)}")
         if not self.uses("http"):
             return
         if self.allow_unauthenticated and self.host not in LOOPBACK:
@@ -200,4 +258,5 @@ class Settings:
             )
 
     def uses(self, part: str) -> bool:
-        return part in TRANSPORTS[self.transport].parts
+        """Whether the selected transport runs this part, which is "stdio" or "http"."""
+        return part in TRANSPORTS[self.transport]

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 
 
 def claim() -> tuple[int, int]:
-    """Take stdin and stdout for the protocol alone.
+    """Return private copies of stdin and stdout, which only the protocol may use.
 
-    From here on, whatever this process or a child of it prints goes to stderr, and they read
-    nothing. What was printed earlier and is still buffered goes to stderr too.
+    Afterwards, this process and its children find stdin empty, and what they print goes to stderr.
+    So does what was printed earlier and is still buffered.
     """
     while (nothing := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(nothing, True)  # It stands in for a standard stream that was closed.
@@ -27,7 +27,7 @@ def claim() -> tuple[int, int]:
 
 @contextlib.contextmanager
 def borrow() -> Iterator[tuple[int, int]]:
-    """Like `claim`, in a program that goes on afterwards."""
+    """Claim the streams for a `with` block, and then give them back to the program."""
     private = claim()
     try:
         yield private
@@ -39,7 +39,7 @@ def borrow() -> Iterator[tuple[int, int]]:
 
 
 def is_pipe(fd: int) -> bool:
-    """Whether another process holds the far end."""
+    """Whether this is a pipe or a socket, so that another process holds its other end."""
     mode = os.fstat(fd).st_mode
     return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
 

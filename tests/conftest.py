@@ -10,7 +10,8 @@ from programs import SUPPORT
 
 TOKEN = "a-token-for-the-tests"
 BUG = re.compile(
-    r"Traceback|Warning: |^\[openchrome\] [\w /]+ failed(, reference \w+)?: \w+(Error|Group): "
+    r"^(?!    ).*(Traceback|Warning: )"  # Python printed it, as the log indents its tracebacks.
+    r"|^\[openchrome\] [\w /]+ failed(, reference \w+)?: \w+(Error|Group): "
 )
 pytest_plugins = ["pytester"]
 

@@ -16,7 +16,7 @@ import wire
 from conftest import Servers
 from programs import TESTS
 
-from openchrome_ref import lifecycle
+from openchrome_ref.cli import transports as policy
 from openchrome_ref.daemon import api_keys
 
 SNAPSHOT = TESTS / "surface.json"
@@ -186,7 +186,7 @@ def transports():
     return {
         name: t.deprecation
         and [str(value) for value in attrs.astuple(t.deprecation, recurse=False)]
-        for name, t in lifecycle.TRANSPORTS.items()
+        for name, t in policy.TRANSPORTS.items()
     }
 
 
@@ -194,11 +194,11 @@ def dropped_early(released, table, version, today):
     """The released transports that the table lacks, though their time is not up."""
     early = []
     for name in released.keys() - table.keys():
-        read = [lifecycle.Version.parse, datetime.date.fromisoformat] * 2
-        notice = released[name] and lifecycle.Deprecation(
+        read = [policy.Version.parse, datetime.date.fromisoformat] * 2
+        notice = released[name] and policy.Deprecation(
             *(r(v) for r, v in zip(read, released[name], strict=True))
         )
-        if not (notice and notice.allows_removal(lifecycle.Version.parse(version), today)):
+        if not (notice and notice.allows_removal(policy.Version.parse(version), today)):
             early.append(name)
     return early
 

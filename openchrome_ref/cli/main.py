@@ -1,17 +1,14 @@
-"""The command line. Each command's layers are imported only when it is the one given."""
+"""The entry points. They choose a command, and import only that command's module."""
 
 import argparse
-import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NoReturn
 
-from .. import logs, runner
-from ..lifecycle import VERSION
-from ..settings import SECRET_VARIABLES, Settings, UsageError
+from .. import failures, logs
+from ..settings import UsageError
 from ..toolset import Toolset
-from . import process
-from .flags import add_serve_flags, load_settings
+from . import serving
 
 _OTHER_COMMANDS = """\
 other commands, each with its own --help:
@@ -19,28 +16,15 @@ other commands, each with its own --help:
   call URL | -- COMMAND...     send one request to a server, and print the result
   admin keys                   create, list, revoke and rotate API keys
   transports                   show each transport's status, or plan a deprecation"""
-_DASHED_VALUES = ("--chrome-arg", "--auth-token")  # argparse would take these values for flags.
+# The values of these flags may begin with a dash. argparse accepts that only as `--flag=value`.
+_DASHED_VALUES = ("--chrome-arg", "--auth-token")
 
 
 class _Parser(argparse.ArgumentParser):
+    """Raises UsageError where argparse would print its usage and exit."""
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message} (see {self.prog} --help)")
-
-
-def settings_from(flags: argparse.Namespace) -> Settings:
-    """The settings. Their secrets leave the environment, so that no child process gets them."""
-    settings = load_settings(flags, os.environ)
-    for name in SECRET_VARIABLES:
-        os.environ.pop(name, None)
-    return settings
-
-
-def _serve(parser: argparse.ArgumentParser, toolsets: Sequence[Toolset] = ()) -> None:
-    parser.description = "Serve MCP over stdio, Streamable HTTP or both."
-    parser.add_argument("--version", action="version", version=VERSION)
-    add_serve_flags(parser)
-    make = runner.server_of(*toolsets)
-    parser.set_defaults(run=lambda flags: process.run_handler(make, settings_from(flags)))
 
 
 def _bridge(parser: argparse.ArgumentParser) -> None:
@@ -58,17 +42,17 @@ def _call(parser: argparse.ArgumentParser) -> None:
 def _admin(parser: argparse.ArgumentParser) -> None:
     from . import admin
 
-    admin.add_key_commands(parser)
+    admin.add_arguments(parser)
 
 
 def _transports(parser: argparse.ArgumentParser) -> None:
-    from . import admin
+    from . import transports
 
-    admin.add_transport_commands(parser)
+    transports.add_arguments(parser)
 
 
 _COMMANDS: dict[str, Callable[[argparse.ArgumentParser], None]] = {
-    "serve": _serve,
+    "serve": serving.add_arguments,
     "bridge": _bridge,
     "call": _call,
     "admin": _admin,
@@ -77,19 +61,26 @@ _COMMANDS: dict[str, Callable[[argparse.ArgumentParser], None]] = {
 
 
 def _execute(parser: argparse.ArgumentParser, words: list[str]) -> None:
-    """Run a command. What follows `--` is its `command`. A UsageError is one line, and exit 1."""
+    """Run the command. A UsageError becomes one line on stderr, and the exit status 1."""
     logs.log_to_stderr()
-    end = words.index("--") if "--" in words else len(words)
-    own, given = iter(words[:end]), argparse.Namespace(command=words[end + 1 :])
-    joined = [f"{word}={next(own, '')}" if word in _DASHED_VALUES else word for word in own]
     try:
-        flags = parser.parse_args(joined, given)
+        flags = _parse(parser, words)
         flags.run(flags)
     except* UsageError as group:
-        logs.log.error("%s", group.exceptions[0])
+        logs.log.error("%s", failures.unwrap(group))
     else:
         return
     sys.exit(1)
+
+
+def _parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
+    """Parse the words before `--`. Those after it become the result's `command`."""
+    end = words.index("--") if "--" in words else len(words)
+    own_words = iter(words[:end])
+    joined = []
+    for word in own_words:
+        joined.append(f"{word}={next(own_words, '')}" if word in _DASHED_VALUES else word)
+    return parser.parse_args(joined, argparse.Namespace(command=words[end + 1 :]))
 
 
 def main() -> None:
@@ -108,5 +99,5 @@ def main() -> None:
 def run(*toolsets: Toolset) -> None:
     """Serve these toolsets as the whole program, with the flags and variables of `openchrome`."""
     parser = _Parser(allow_abbrev=False)
-    _serve(parser, toolsets)
+    serving.add_arguments(parser, toolsets)
     _execute(parser, sys.argv[1:])

@@ -1,4 +1,4 @@
-"""What only the owner of the process may touch: signals, limits, the heap, the standard streams."""
+"""What only a whole program may change: signals, limits, the heap and the standard streams."""
 
 import contextlib
 import gc
@@ -11,27 +11,61 @@ from collections.abc import Awaitable, Callable
 
 import trio
 
-from .. import runner, standard_streams
+from .. import logs, runner, standard_streams
 from ..logs import log
-from ..settings import Settings
+from ..settings import Settings, UsageError
+from .stderr_relay import relay_stderr
 
 _MOST_DESCRIPTORS = 1 << 20
+_SECRET_VARIABLES = ("OPENCHROME_AUTH_TOKEN", "OPENCHROME_STATE_SECRET", "OPENCHROME_ADMIN_TOKEN")
+# In seconds of CPU time: the most that an idle second uses, and the least work worth a clean-up.
+_IDLE_CPU, _CPU_BETWEEN_TRIMS = 0.02, 0.2
+
+
+def print_result(text: str) -> None:
+    """Write a command's result to stdout, or raise UsageError if not all of it can be written."""
+    if sys.stdout is None:
+        raise UsageError("cannot write to stdout: it is closed")
+    try:
+        with open(sys.stdout.fileno(), "w", encoding="utf-8", closefd=False) as stdout:
+            print(text, file=stdout)
+    except OSError as error:
+        raise UsageError(f"cannot write to stdout: {error.strerror}") from None
 
 
 def run_handler(make: runner.MakeHandler, settings: Settings) -> None:
-    """Serve as the command line does."""
-    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    soft = hard if 0 < hard < _MOST_DESCRIPTORS else _MOST_DESCRIPTORS
-    with contextlib.suppress(OSError, ValueError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
-    server = runner.Runner(make, settings, standard_streams.claim())
-    run_process(server.run)
+    """Serve a handler as the whole program."""
+    protocol_fds = prepare_to_serve(settings)
+    run_server(runner.Runner(make, settings, protocol_fds))
+
+
+def prepare_to_serve(settings: Settings) -> tuple[int, int]:
+    """Make it safe for other code to print and to start processes. Return the stdio descriptors."""
+    logs.hide(settings.auth_token, settings.state_secret)
+    for name in _SECRET_VARIABLES:
+        os.environ.pop(name, None)  # A process that a tool starts must not inherit it.
+    _raise_descriptor_limit()
+    protocol_fds = standard_streams.claim()
+    relay_stderr()
+    return protocol_fds
+
+
+def run_server(server: runner.Runner, *, needs_asyncio: bool = False) -> None:
+    """Serve until stopped. Exit with 1 if a reply did not reach a stdio host."""
+    run_process(server.run, needs_asyncio=needs_asyncio)
     if server.lost_output:
         sys.exit(1)
 
 
-def run_process(work: Callable[[], Awaitable[None]]) -> None:
-    """Run as the process's whole job: the first SIGTERM or SIGINT cancels, the second exits."""
+def _raise_descriptor_limit() -> None:
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    soft = hard if 0 < hard < _MOST_DESCRIPTORS else _MOST_DESCRIPTORS
+    with contextlib.suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+
+def run_process(work: Callable[[], Awaitable[None]], *, needs_asyncio: bool = False) -> None:
+    """Run `work` under trio. The first SIGTERM or SIGINT cancels it, and the second exits."""
 
     async def main() -> None:
         scope = trio.CancelScope()
@@ -42,7 +76,12 @@ def run_process(work: Callable[[], Awaitable[None]]) -> None:
                 await work()
             nursery.cancel_scope.cancel()
 
-    trio.run(main)
+    if needs_asyncio:
+        from ..asyncio.serving import run_on_own_loop
+
+        run_on_own_loop(main)
+    else:
+        trio.run(main)
 
 
 async def _watch_signals(scope: trio.CancelScope, *, task_status: trio.TaskStatus[None]) -> None:
@@ -57,18 +96,24 @@ async def _watch_signals(scope: trio.CancelScope, *, task_status: trio.TaskStatu
 
 async def _tend_heap() -> None:
     """Keep freed memory while there is work, and give it back when there is none."""
-    # glibc maps and unmaps any block larger than the largest it has freed so far. Freeing this one
-    # spares large messages those page faults, which are half of their cost.
+    # glibc maps and unmaps each block that is larger than any it has freed. Freeing a large block
+    # now lets large messages reuse memory, and so saves their page faults.
     bytes(31 << 20)
-    gc.freeze()  # What was imported stays, and need not be looked at again.
-    tended = seen = time.process_time()
+    gc.freeze()  # The collector need not scan the imported modules again.
+    cpu_at_trim = time.process_time()
     while True:
+        cpu_before = time.process_time()
         await trio.sleep(1)
-        before, seen = seen, time.process_time()
-        if seen - before < 0.02 and seen - tended > 0.2:
-            import ctypes
+        cpu = time.process_time()
+        if cpu - cpu_before < _IDLE_CPU and cpu - cpu_at_trim > _CPU_BETWEEN_TRIMS:
+            _trim_heap()
+            cpu_at_trim = time.process_time()
 
-            gc.collect()
-            with contextlib.suppress(AttributeError):  # Only glibc has it.
-                ctypes.CDLL(None).malloc_trim(0)
-            tended = time.process_time()
+
+def _trim_heap() -> None:
+    gc.collect()
+    # Only glibc has malloc_trim. The import fails while the process is out of descriptors.
+    with contextlib.suppress(AttributeError, ImportError, OSError):
+        import ctypes
+
+        ctypes.CDLL(None).malloc_trim(0)

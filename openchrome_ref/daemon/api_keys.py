@@ -1,7 +1,7 @@
-"""The API key store: one JSON file of mode 0600, which holds hashes and never a key.
+"""The API key store: one JSON file, which holds each key's hash and never the key.
 
-Writers take a lock and replace the file whole, so readers need no lock, and a writer that is
-killed leaves the old file. A key has 190 random bits, so SHA-256 is hash enough.
+A writer takes a lock and replaces the whole file. So a reader needs no lock, and a writer that is
+killed leaves the old file. A key has 190 random bits, so it needs no slower hash than SHA-256.
 """
 
 import contextlib
@@ -11,21 +11,32 @@ import json
 import os
 import re
 import secrets
+import stat
 import string
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any, Self
 
 import attrs
 
-from ..declarations import schema
-from ..handler import SCOPES
+from ..handler import OPERATOR, SCOPES
+from ..jsonrpc import Json
 from ..settings import UsageError
 
 FORMAT = 1
 KEY_SCOPES = (*SCOPES, "headless-only")  # OpenChrome's fourth scope grants nothing.
 DEFAULT_PATH = "~/.openchrome/auth/api-keys.json"
 _BASE62 = string.digits + string.ascii_uppercase + string.ascii_lowercase
+# A tenant's name and a key's id both become the names of files.
+_NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
+_NAME_RULE = "up to 64 letters, digits, '.', '-' and '_', beginning with a letter or digit"
+_YEAR_10000 = 253_402_300_800_000
+_ACL = "system.posix_acl_access"
+
+
+class InvalidStore(UsageError):
+    """The file was read, but it is not a valid key store."""
 
 
 def now() -> int:
@@ -45,35 +56,104 @@ class Key:
     tenantId: str
     scopes: list[str]
     description: str = ""
-    createdAt: int
+    createdAt: int | None
     expiresAt: int | None = None
     revokedAt: int | None = None
+    unknown_fields: Json = attrs.Factory(dict)  # Another program's, which are written back.
+
+    @classmethod
+    def from_json(cls, record: Any) -> Self:
+        """Raise ValueError for a record whose meaning is in doubt."""
+        if type(record) is not dict:
+            raise ValueError("it must be an object")
+        rest = dict(record)
+        key = cls(
+            keyId=_take_text(rest, "keyId", _NAME, _NAME_RULE),
+            keyHash=_take_text(rest, "keyHash", "[0-9A-Fa-f]{64}", "64 hex digits").lower(),
+            tenantId=_take_text(rest, "tenantId", _NAME, _NAME_RULE),
+            scopes=_take_scopes(rest),
+            description=_take_description(rest),
+            createdAt=_take_time(rest, "createdAt"),
+            expiresAt=_take_time(rest, "expiresAt"),
+            revokedAt=_take_time(rest, "revokedAt"),
+            unknown_fields=rest,
+        )
+        if key.keyId == OPERATOR.id:
+            raise ValueError(f"the keyId {key.keyId!r} is reserved")
+        for name in rest:  # Ignoring such a field would leave the key working.
+            if re.sub("[^a-z]", "", name.lower()) in ("expiresat", "revokedat"):
+                raise ValueError(f"{name!r} must be spelled expiresAt or revokedAt")
+        return key
+
+    def to_json(self) -> Json:
+        record = attrs.asdict(self, recurse=False)
+        del record["unknown_fields"]
+        return record | self.unknown_fields
 
     def live(self, at: int) -> bool:
         return self.revokedAt is None and (self.expiresAt is None or at < self.expiresAt)
 
+    def revoke(self) -> None:
+        if self.revokedAt is None:
+            self.revokedAt = now()
 
-@attrs.define
-class _File:
-    version: int
-    keys: list[Key]
+
+def _take_text(record: Json, name: str, pattern: str, rule: str) -> str:
+    value = record.pop(name, None)
+    if type(value) is not str or not re.fullmatch(pattern, value.strip()):
+        raise ValueError(f"{name} must be {rule}")
+    return value.strip()
+
+
+def _take_scopes(record: Json) -> list[str]:
+    scopes = record.pop("scopes", None)
+    if type(scopes) is not list or not all(type(scope) is str for scope in scopes):
+        raise ValueError("scopes must be a list of strings")
+    return scopes
+
+
+def _take_description(record: Json) -> str:
+    description = record.pop("description", None)
+    if not isinstance(description, str | None):
+        raise ValueError("description must be a string")
+    return description or ""
+
+
+def _take_time(record: Json, name: str) -> int | None:
+    if (value := record.pop(name, None)) is None:
+        return None
+    if type(value) not in (int, float) or not 0 <= value < _YEAR_10000:
+        raise ValueError(f"{name} must be null, or a number of milliseconds since the epoch")
+    return int(value)
+
+
+def _parse_keys(document: Any) -> list[Key]:
+    if type(document) is not dict or document.get("version") != FORMAT:
+        raise ValueError(f"it is not a key store of format {FORMAT}")
+    if type(document.get("keys")) is not list:
+        raise ValueError("'keys' must be a list")
+    keys, seen = [], set[str]()
+    for number, record in enumerate(document["keys"], 1):
+        try:
+            key = Key.from_json(record)
+        except ValueError as error:
+            raise ValueError(f"key {number}: {error}") from None
+        if key.keyId in seen or key.keyHash in seen:  # Revoking one copy would leave the other.
+            raise ValueError(f"key {number}: an earlier key has the same keyId or keyHash")
+        seen |= {key.keyId, key.keyHash}
+        keys.append(key)
+    return keys
 
 
 def mint(tenant: str, scopes: list[str], description: str, expires: int | None) -> tuple[str, Key]:
-    """A new key, and the record to store for it."""
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", tenant):
-        raise UsageError(
-            f"tenant {tenant!r}: use up to 64 letters, digits, '.', '-' and '_', "
-            "beginning with a letter or digit"
-        )
-    secret = f"oc_live_{tenant}_{''.join(secrets.choice(_BASE62) for _ in range(32))}"
+    """Return a new key, and the record to store for it."""
+    if not re.fullmatch(_NAME, tenant):
+        raise UsageError(f"tenant {tenant!r}: use {_NAME_RULE}")
+    random_part = "".join(secrets.choice(_BASE62) for _ in range(32))
+    secret = f"oc_live_{tenant}_{random_part}"
     hashed = digest(secret.encode())
-    number, digits = int(hashed, 16), ""
-    while number:
-        number, digit = divmod(number, 62)
-        digits = _BASE62[digit] + digits
     return secret, Key(
-        keyId=f"k_{digits[:10]}",
+        keyId=f"k_{_base62(int(hashed, 16))[:10]}",
         keyHash=hashed,
         tenantId=tenant,
         scopes=scopes,
@@ -83,66 +163,131 @@ def mint(tenant: str, scopes: list[str], description: str, expires: int | None) 
     )
 
 
+def _base62(number: int) -> str:
+    digits = ""
+    while number:
+        number, digit = divmod(number, 62)
+        digits = _BASE62[digit] + digits
+    return digits
+
+
 class Store:
+    """The store's file, and the lock and the record of last uses beside it."""
+
     def __init__(self, path: str) -> None:
-        self.path = Path(path).expanduser().absolute()
+        self.path = Path(os.path.expanduser(path)).absolute()
 
-    def _beside(self, suffix: str) -> Path:
-        return Path(f"{self.path.resolve()}.{suffix}")
+    def _beside(self, suffix: str = "") -> Path:
+        """Return the path of the file itself, past any symbolic link, with this suffix."""
+        return Path(os.path.realpath(self.path) + suffix)
 
-    def read(self) -> list[Key]:
-        """The keys. A file that is missing or empty has none; any other fault is a UsageError."""
+    def stamp(self) -> object:
+        """Return a value that changes whenever the file does."""
         try:
-            if not (data := self.path.read_bytes()):
-                return []
-            value = json.loads(data)
-            if not isinstance(value, dict) or value.get("version") != FORMAT:
-                raise ValueError(f"it is not a key store of format {FORMAT}")
-            return list(schema.structure(value, _File).keys)
-        except FileNotFoundError:
-            return []
+            status = self.path.stat()
+        except OSError as error:
+            return error.errno
+        return status.st_ino, status.st_size, status.st_ctime_ns
+
+    def read(self, *, must_exist: bool = False) -> list[Key]:
+        """Return the keys, or raise UsageError. By default, a missing or empty file has none."""
+        return self._load(must_exist)[1]
+
+    def _load(self, must_exist: bool = False) -> tuple[Json, list[Key]]:
+        try:
+            data = b""
+            with contextlib.suppress(FileNotFoundError):
+                data = self.path.read_bytes()
+            if must_exist and not data.strip():
+                raise ValueError("it is missing or empty")
+            document = json.loads(data) if data.strip() else {"version": FORMAT, "keys": []}
+            return document, _parse_keys(document)
         except (OSError, ValueError, RecursionError) as error:
-            raise UsageError(f"cannot read the key store {self.path}: {error}") from None
+            kind = UsageError if isinstance(error, OSError) else InvalidStore
+            raise kind(f"cannot read the key store {self.path}: {error}") from None
 
     @contextlib.contextmanager
-    def edit(self) -> Iterator[list[Key]]:
-        """The keys, to change in place. They are stored if the block ends without an error."""
+    def edit(self, before_commit: Callable[[], None] = lambda: None) -> Iterator[list[Key]]:
+        """Yield the keys, to be changed in place, and then store them.
+
+        `before_commit` runs when the new file is on disk and only its renaming is left. If the
+        block or `before_commit` raises, the store stays as it was.
+        """
         try:
             self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
-            with open(self._beside("lock"), "wb", opener=_private) as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
-                keys = self.read()
+            with self._locked():
+                document, keys = self._load()
                 yield keys
-                self._replace(keys)
+                self._replace(_render(document, keys), before_commit)
         except OSError as error:
             raise UsageError(f"cannot write the key store {self.path}: {error}") from None
 
-    def _replace(self, keys: list[Key]) -> None:
-        draft = self._beside("new")
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
+        with open(self._beside(".lock"), "ab", opener=_open_private) as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if os.fstat(lock.fileno()).st_nlink == 1:  # Root must not give away a linked file.
+                with contextlib.suppress(PermissionError):
+                    self._copy_access(lock.fileno())
+            yield
+
+    def _replace(self, text: str, before_commit: Callable[[], None]) -> None:
+        draft = self._beside(".new")
         draft.unlink(missing_ok=True)
-        lines = ",\n".join(json.dumps(attrs.asdict(key, recurse=False)) for key in keys)
-        with open(draft, "x", opener=_private) as file:
-            file.write(f'{{"version": {FORMAT}, "keys": [\n{lines}\n]}}\n')
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self.path.resolve())
+        try:
+            with open(draft, "x", opener=_open_private) as file:
+                self._copy_access(file.fileno())
+                file.write(text)
+                file.flush()
+                os.fsync(file.fileno())
+            before_commit()
+            draft.replace(self._beside())
+        finally:
+            draft.unlink(missing_ok=True)
         folder = os.open(draft.parent, os.O_RDONLY)
         os.fsync(folder)
         os.close(folder)
 
+    def _copy_access(self, fd: int) -> None:
+        """Give a file the store's owner and permissions, so that the daemon can still read it."""
+        if not self.path.exists():
+            folder = self._beside().parent.stat()
+            with contextlib.suppress(OSError):  # Only root can give a new store to that owner.
+                os.fchown(fd, folder.st_uid, -1)
+            return
+        store = self.path.stat()
+        # An empty file was made only to set the owner, and its mode is an accident of the umask.
+        mode = stat.S_IMODE(store.st_mode) if store.st_size else 0o600
+        try:
+            os.fchown(fd, store.st_uid, store.st_gid)
+        except PermissionError:
+            group_matters = (mode >> 3) & 0o7 != mode & 0o7
+            if store.st_uid != os.geteuid() or group_matters:
+                raise PermissionError("its owner or group would change; run this as root") from None
+        os.fchmod(fd, mode)
+        with contextlib.suppress(AttributeError, OSError):  # Most files have no access list.
+            os.setxattr(fd, _ACL, os.getxattr(self.path, _ACL))
+
     # A key's last use is the time of an empty file, so that a daemon never writes the store.
 
     def note_uses(self, key_ids: set[str]) -> None:
+        folder = self._beside(".used")
         with contextlib.suppress(OSError):  # The store may be on a read-only mount.
-            (folder := self._beside("used")).mkdir(0o700, exist_ok=True)
+            folder.mkdir(0o700, exist_ok=True)
             for key_id in key_ids:
                 (folder / key_id).touch(0o600)
 
     def last_uses(self) -> dict[str, int]:
-        return {
-            file.name: int(file.stat().st_mtime * 1000) for file in self._beside("used").glob("*")
-        }
+        files = self._beside(".used").glob("*")
+        return {file.name: int(file.lstat().st_mtime * 1000) for file in files}
 
 
-def _private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
+def _render(document: Json, keys: list[Key]) -> str:
+    """Return the file's text, with each key on a line of its own."""
+    others = json.dumps({name: value for name, value in document.items() if name != "keys"})
+    lines = ",\n".join(json.dumps(key.to_json()) for key in keys)
+    return f'{others.removesuffix("}")}, "keys": [\n{lines}\n]}}\n'
+
+
+def _open_private(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW, 0o600)

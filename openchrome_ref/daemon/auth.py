@@ -1,8 +1,9 @@
-"""Credential to principal: the shared token, and the live keys of a store that may change.
+"""From a credential to its principal: the shared token, and the keys of a store that may change.
 
-A credential is looked up by its hash, so the time that takes says nothing about any secret.
+A credential is looked up by its hash, so the time that this takes reveals nothing about a secret.
 """
 
+import contextlib
 import functools
 import math
 import os
@@ -11,91 +12,168 @@ from collections.abc import Callable
 import trio
 
 from ..handler import OPERATOR, SCOPES, Principal
+from ..heads import HttpError
 from ..logs import log
+from ..mcp_headers import once
 from ..settings import Settings, UsageError
 from . import api_keys
 
-# Takes the keys that stopped working, and the tenants that have no key left.
+# Takes the keys that are revoked or expired, and the tenants that have no key left.
 OnRevoked = Callable[[set[Principal], set[str]], None]
+# Takes the keys that could not be checked for `GRACE_TIME`. They may yet prove to be valid.
+OnUnverified = Callable[[set[Principal]], None]
 
-POLL = 0.25  # Seconds between looks at the store.
-USE_PRECISION = 60  # Seconds between two notes that a key was used.
-
-
-def _principal(key: api_keys.Key) -> Principal:
-    rank = max((SCOPES.index(scope) for scope in key.scopes if scope in SCOPES), default=-1)
-    return Principal(key.keyId, key.tenantId, frozenset(SCOPES[: rank + 1]))
-
-
-@functools.lru_cache(256)
-def _bearer_hash(authorization: str) -> str:
-    scheme, _, credential = authorization.partition(" ")
-    return (
-        api_keys.digest(credential.strip().encode("latin-1")) if scheme.lower() == "bearer" else ""
-    )
+POLL = 0.25  # Seconds between checks of the store.
+GRACE_TIME = 5  # Seconds for which open requests outlive the last good read of the store.
+USE_PRECISION = 60  # Seconds between two records of a key's use.
+_CHALLENGE = (("WWW-Authenticate", 'Bearer realm="openchrome"'),)
+_RETRY = (("Retry-After", "1"),)
 
 
 class Authenticator:
+    """Decides who a request comes from. If it is `open`, every caller is the operator."""
+
     def __init__(self, settings: Settings) -> None:
         token, path = settings.auth_token, settings.api_keys_path
         self.open = not (token or path)
-        self._shared = {api_keys.digest(os.fsencode(token)): OPERATOR} if token else {}
-        self._principals = self._shared
-        self._store = api_keys.Store(path) if path else None
-        self._stamp: object = ()
-        self._next_expiry = math.inf
-        self._used: set[str] = set()
+        self._token_hash = api_keys.digest(os.fsencode(token)) if token else None
+        self._keys = LiveKeys(api_keys.Store(path)) if path else None
 
-    def principal(self, authorization: str) -> Principal | None:
+    def authenticate(self, authorization: str) -> Principal:
+        """Return the principal for an `Authorization` header, or raise HttpError."""
         if self.open:
             return OPERATOR
-        principal = self._principals.get(_bearer_hash(authorization))
-        if principal:
+        if hashed := _bearer_hash(authorization):
+            if hashed == self._token_hash:
+                return OPERATOR
+            if self._keys and (principal := self._keys.admit(hashed)):
+                return principal
+        raise HttpError(401, "Unauthorized", None, _CHALLENGE)
+
+    async def watch(
+        self,
+        on_revoked: OnRevoked,
+        on_unverified: OnUnverified,
+        *,
+        task_status: trio.TaskStatus[None],
+    ) -> None:
+        """Follow the key store, if there is one."""
+        if not (keys := self._keys):
+            return task_status.started()
+        await keys.refresh(on_revoked, must_succeed=self._token_hash is None)
+        task_status.started()
+        while True:
+            await trio.sleep(POLL)
+            await keys.refresh(on_revoked)
+            if unverified := keys.unverified():
+                on_unverified(unverified)
+            await keys.record_uses()
+
+
+@functools.lru_cache(256)  # Only parsing is cached. Every request is authenticated again.
+def _bearer_hash(authorization: str) -> str | None:
+    """Return the hash of a bearer token. Copies of the header that differ match no credential."""
+    scheme, _, credential = once(authorization).partition(" ")
+    if scheme.lower() != "bearer" or not credential:
+        return None
+    return api_keys.digest(credential.strip().encode("latin-1"))
+
+
+class LiveKeys:
+    """The keys that the last good read of the store showed, less those that have since expired.
+
+    A failed read says nothing about any key. It suspends them all, and revokes none.
+    """
+
+    def __init__(self, store: api_keys.Store) -> None:
+        self._store = store
+        self._keys: list[api_keys.Key] = []
+        self._principals: dict[str, Principal] = {}  # By the key's hash.
+        self._next_expiry = math.inf
+        self._stamp: object = ()  # The store's, at the last good read.
+        self._failure: UsageError | None = None  # Why the last read failed, if it did.
+        self._failing_since = math.inf
+        self._used: set[str] = set()  # The ids of keys whose use is still to be recorded.
+        self._recorded: set[str] = set()
+        self._recorded_since = -math.inf
+        self._thread = trio.CapacityLimiter(1)  # Tools may be using all of trio's own threads.
+
+    def admit(self, key_hash: str) -> Principal | None:
+        if isinstance(self._failure, api_keys.InvalidStore):
+            return None
+        if self._failure:  # The next read may succeed, so the client should try again.
+            raise HttpError(503, "Service unavailable", "the key store cannot be read", _RETRY)
+        if principal := self._principals.get(key_hash):
             self._used.add(principal.id)
         return principal
 
-    async def watch(self, on_revoked: OnRevoked, *, task_status: trio.TaskStatus[None]) -> None:
-        """Follow the store, and give the ids of the keys that stop working."""
-        if not (store := self._store):
-            return task_status.started()
-        await self._follow(store, on_revoked, fatal=not self._shared)
-        task_status.started()
-        while True:
-            noted = {OPERATOR.id}
-            for _ in range(int(USE_PRECISION / POLL)):
-                await trio.sleep(POLL)
-                await self._follow(store, on_revoked)
-                fresh, self._used = self._used - noted, set()
-                if fresh:
-                    noted |= fresh
-                    await trio.to_thread.run_sync(store.note_uses, fresh)
+    def unverified(self) -> set[Principal]:
+        return set(self._principals.values()) if self._is_past_grace() else set()
 
-    async def _follow(
-        self, store: api_keys.Store, on_revoked: OnRevoked, fatal: bool = False
-    ) -> None:
-        try:
-            status = store.path.stat()
-            stamp: object = (status.st_ino, status.st_size, status.st_ctime_ns)
-        except OSError as error:
-            stamp = error.errno
-        if stamp == self._stamp and api_keys.now() < self._next_expiry:
-            return
-        self._stamp = stamp
-        try:
-            live, self._next_expiry = await trio.to_thread.run_sync(_live_keys, store)
-        except UsageError as error:
-            if fatal:
-                raise
-            log.error("%s; no API key is admitted", error)
-            live, self._next_expiry = {}, math.inf
-        before, self._principals = self._principals, live | self._shared
-        revoked = set(before.values()) - set(self._principals.values())
-        tenants = {each.tenant for each in revoked} - {each.tenant for each in live.values()}
+    def _is_past_grace(self) -> bool:
+        return trio.current_time() - self._failing_since > GRACE_TIME
+
+    async def refresh(self, on_revoked: OnRevoked, *, must_succeed: bool = False) -> None:
+        """Read the store if it changed or could not be read, and drop the keys that expired."""
+        stamp = self._store.stamp()
+        if self._failure or stamp != self._stamp:
+            try:
+                keys = await self._read()
+            except Exception as error:  # The process may also be out of threads or memory.
+                if must_succeed:
+                    raise
+                self._note_failure(error)
+            else:
+                self._note_success(stamp)
+                self._replace(keys, on_revoked)
+        if api_keys.now() >= self._next_expiry:
+            self._replace(self._keys, on_revoked)
+
+    async def _read(self) -> list[api_keys.Key]:
+        # A store is missing or empty for a moment when an editor saves it. If that lasts, its
+        # keys were deleted.
+        must_exist = bool(self._keys) and not self._is_past_grace()
+        read = functools.partial(self._store.read, must_exist=must_exist)
+        return await trio.to_thread.run_sync(read, limiter=self._thread)
+
+    def _note_failure(self, error: Exception) -> None:
+        if not isinstance(error, UsageError):
+            error = UsageError(f"cannot read the key store {self._store.path}: {error!r}")
+        if str(error) != str(self._failure):
+            log.error("%s; no API key is admitted until it can be read", error)
+        self._failure = error
+        self._failing_since = min(self._failing_since, trio.current_time())
+
+    def _note_success(self, stamp: object) -> None:
+        if self._failure:
+            log.info("the key store can be read again")
+        self._stamp, self._failure, self._failing_since = stamp, None, math.inf
+
+    def _replace(self, keys: list[api_keys.Key], on_revoked: OnRevoked) -> None:
+        now, before = api_keys.now(), self._principals
+        self._keys = [key for key in keys if key.live(now)]
+        self._next_expiry = min((key.expiresAt or math.inf for key in self._keys), default=math.inf)
+        self._principals = {key.keyHash: _principal(key) for key in self._keys}
+        # A record whose id or tenant was edited is another key.
+        kept = {(key.keyHash, key.keyId, key.tenantId) for key in self._keys}
+        revoked = {
+            old for hashed, old in before.items() if (hashed, old.id, old.tenant) not in kept
+        }
+        tenants = {old.tenant for old in revoked} - {key.tenantId for key in self._keys}
         on_revoked(revoked, tenants)
 
+    async def record_uses(self) -> None:
+        if trio.current_time() - self._recorded_since > USE_PRECISION:
+            self._recorded, self._recorded_since = set(), trio.current_time()
+        key_ids, self._used = self._used - self._recorded, set()
+        if key_ids:
+            self._recorded |= key_ids
+            with contextlib.suppress(RuntimeError):  # No thread could be started.
+                await trio.to_thread.run_sync(self._store.note_uses, key_ids, limiter=self._thread)
 
-def _live_keys(store: api_keys.Store) -> tuple[dict[str, Principal], float]:
-    """Each live key's principal by its hash, and when the first of them expires."""
-    live = [key for key in store.read() if key.live(api_keys.now())]
-    expiry = min((key.expiresAt or math.inf for key in live), default=math.inf)
-    return {key.keyHash: _principal(key) for key in live}, expiry
+
+def _principal(key: api_keys.Key) -> Principal:
+    """Each scope includes the lower ones. A scope that we do not know grants nothing."""
+    named = {scope.strip().lower() for scope in key.scopes}
+    rank = max((rank for rank, scope in enumerate(SCOPES) if scope in named), default=-1)
+    return Principal(key.keyId, key.tenantId, frozenset(SCOPES[: rank + 1]))

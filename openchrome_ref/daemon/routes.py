@@ -22,8 +22,6 @@ if TYPE_CHECKING:
 
 Route = Callable[[HttpRequest, Principal], Awaitable[None]]
 
-_CHALLENGE = (("WWW-Authenticate", 'Bearer realm="openchrome"'),)
-
 
 class Routes:
     """Answers any `HttpRequest`, whichever HTTP server it came from."""
@@ -45,20 +43,23 @@ class Routes:
             metrics.add_default_gauge(name)
 
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
-        await self._auth.watch(self._revoke, task_status=task_status)
+        await self._auth.watch(self._revoke, self._disconnect, task_status=task_status)
 
     def allow_own_origins(self, port: int) -> None:
         self._guard.allow_own_origins(port)
 
     def _revoke(self, principals: set[Principal], tenants: set[str]) -> None:
         """End all that belongs to these keys, and to these tenants, who have no key left."""
-        for request, principal in self._open_requests.items():
-            if principal in principals:
-                request.abort()
+        self._disconnect(principals)
         for principal in principals:
             self._dispatcher.revoke(principal)
         for tenant in tenants:
             self._dispatcher.handler.release_tenant(tenant)
+
+    def _disconnect(self, principals: set[Principal]) -> None:
+        for request, principal in list(self._open_requests.items()):
+            if principal in principals:
+                request.abort()
 
     async def respond(self, request: HttpRequest) -> None:
         try:
@@ -72,7 +73,7 @@ class Routes:
             elif request.path.startswith(("/health", "/.well-known")):
                 await self.respond_to_probe(request)
             else:
-                principal = self._authenticate(request)
+                principal = self._auth.authenticate(request.headers.get("authorization", ""))
                 self._open_requests[request] = principal
                 await self._find_route(request, principal)(request, principal)
         except HttpError as error:
@@ -81,11 +82,6 @@ class Routes:
             self._open_requests.pop(request, None)
             if request.status >= 400:
                 self._metrics.http_refusals.add(str(request.status))
-
-    def _authenticate(self, request: HttpRequest) -> Principal:
-        if principal := self._auth.principal(request.headers.get("authorization", "")):
-            return principal
-        raise HttpError(401, "Unauthorized", None, _CHALLENGE)
 
     def _find_route(self, request: HttpRequest, principal: Principal) -> Route:
         if not (by_method := self._routes.get(request.path)):

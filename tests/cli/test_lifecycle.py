@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import subprocess
 import sys
 
 import pytest
@@ -10,7 +11,7 @@ from programs import ROOT
 from wire import cli
 
 from openchrome_ref import lifecycle
-from openchrome_ref.lifecycle import Deprecation, Version
+from openchrome_ref.cli.transports import Deprecation, Version
 
 date = datetime.date.fromisoformat
 WARNING = (
@@ -19,10 +20,9 @@ WARNING = (
     "See: https://github.com/shaun0927/openchrome/blob/main/docs/transport-lifecycle.md"
 )
 BOOT = """
-import attrs, datetime, runpy, sys
-from openchrome_ref.lifecycle import TRANSPORTS, Deprecation, Version
-name, notice = sys.argv.pop(1), Deprecation(Version(1, 11, 0), datetime.date(2026, 5, 12))
-TRANSPORTS[name] = attrs.evolve(TRANSPORTS[name], deprecation=notice)
+import runpy, sys
+from openchrome_ref.lifecycle import DEPRECATED, DeprecationNotice
+DEPRECATED[sys.argv.pop(1)] = DeprecationNotice("v1.11.0", "2026-05-12", "v1.14.0", "2026-11-12")
 runpy.run_module("openchrome_ref", run_name="__main__")
 """
 
@@ -89,6 +89,15 @@ def test_six_calendar_months_and_three_minor_versions(announced, earliest):
     ):
         with pytest.raises(ValueError, match="too early"):
             Deprecation(Version(1, 9, 4), date(announced), **early)
+
+
+def test_the_table_shows_a_notice_and_refuses_one_that_breaks_the_policy():
+    def table(script):
+        command = [sys.executable, "-c", script, "http", "transports"]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    assert "| deprecated | v1.0.0 | v1.14.0, not before 2026-11-12 |" in table(BOOT).stdout
+    assert "too early" in table(BOOT.replace("v1.14.0", "v1.13.0")).stderr
 
 
 def test_the_plan():

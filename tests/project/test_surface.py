@@ -9,6 +9,7 @@ import surface
 from programs import need
 
 from openchrome_ref import lifecycle
+from openchrome_ref.cli import transports
 
 RELEASED = json.loads(surface.SNAPSHOT.read_text())
 SCHEMA = {
@@ -59,7 +60,7 @@ def test_additions_pass_and_breaks_fail(change, verdict):
 def test_no_transport_is_dropped_before_its_time():
     today = datetime.date.today()
     assert not surface.dropped_early(
-        RELEASED["transports"], lifecycle.TRANSPORTS, lifecycle.VERSION, today
+        RELEASED["transports"], transports.TRANSPORTS, lifecycle.VERSION, today
     )
     assert surface.transports().items() <= RELEASED["transports"].items(), "run tests/surface.py"
 
