@@ -3,6 +3,7 @@
 import datetime
 import functools
 import os
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,11 +19,15 @@ class TraceFile:
     """Implements `handler.Trace`: each message is a line of JSON. No header is recorded."""
 
     def __init__(self, path: str) -> None:
+        self._fd: int | None = None
         try:
-            self._fd: int | None = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+            self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
             if os.path.isfile(path):
                 os.fchmod(self._fd, 0o600)
+                if _has_torn_line(path):
+                    os.write(self._fd, b"\n")
         except OSError as error:
+            self.close()
             raise UsageError(f"cannot write the trace {path}: {error.strerror}") from None
 
     def record(
@@ -34,7 +39,7 @@ class TraceFile:
         data: bytes,
         face: str = "host",
     ) -> None:
-        """`method` is that of the request that this message belongs to, where there is one."""
+        """Append a message. `method` names the request that it belongs to, if there is one."""
         if self._fd is None:
             return
         try:
@@ -49,8 +54,10 @@ class TraceFile:
             "revision": revision.name,
             "method": method,
         }
+        unwritten = dumps(_redact_strings(line | content)) + b"\n"
         try:
-            os.write(self._fd, redact(dumps(line | content).decode()).encode() + b"\n")
+            while unwritten:  # A full disk takes a part of the line, and fails on the rest.
+                unwritten = unwritten[os.write(self._fd, unwritten) :]
         except OSError as error:
             log.error("the trace ends here: %s", error.strerror)
             self.close()
@@ -58,7 +65,7 @@ class TraceFile:
     def watch(
         self, value: Any, envelope: Envelope, responder: Responder, revision: Revision
     ) -> Responder:
-        """Record an incoming value or unreadable bytes. The result records what answers it."""
+        """Record an incoming value or unreadable bytes. Return a responder that records too."""
         method = value.get("method") if type(value) is dict else None
         method = method if type(method) is str else None
         if data := value if type(value) is bytes else dumps(value):
@@ -75,6 +82,25 @@ class TraceFile:
         if self._fd is not None:
             os.close(self._fd)
         self._fd = None
+
+
+def _has_torn_line(path: str) -> bool:
+    """Whether an earlier run stopped in the middle of a line, as it does on a full disk."""
+    with open(path, "rb", buffering=0) as file:
+        file.seek(max(os.path.getsize(path) - 1, 0))
+        if file.read(1) in (b"", b"\n"):
+            return False
+        time.sleep(0.1)  # Another server that shares the file may still be writing that line.
+        return not file.read(1)
+
+
+def _redact_strings(value: Any) -> Any:
+    """Redact each string by itself, so that the line stays valid JSON."""
+    if type(value) is dict:
+        return {redact(name): _redact_strings(member) for name, member in value.items()}
+    if type(value) is list:
+        return [_redact_strings(item) for item in value]
+    return redact(value) if type(value) is str else value
 
 
 class _TracedStream:
