@@ -1,6 +1,7 @@
 """Run the benchmarks, print their tables, and save JSON, tables and plots."""
 
 import argparse
+import contextlib
 import importlib
 import os
 import platform
@@ -9,117 +10,141 @@ import resource
 import sys
 from pathlib import Path
 
-from . import plots, report
-from .bench import Bench, Foreign
-from .processes import ALL_CORES, LOAD_CORE
-from .results import OURS, Results
+from .harness import install, page, plots, report
+from .harness.bench import Bench, ExternalServer
+from .harness.processes import ALL_CORES, LOAD_CORE
+from .harness.results import OURS, Results
 
-HTTP_SUITES = ["keepalive", "fanout", "idle"]
+URL_SUITES = ["keepalive", "fanout", "idle"]
 QUICK_SUITES = ["keepalive", "fanout", "stdio", "bridge"]
-USUAL_SUITES = [*HTTP_SUITES, "stdio", "growth", "bridge", "embedding", "features", "browser"]
-SUITES = [*USUAL_SUITES, "soak"]
-PEERLESS_SUITES = ["embedding", "features"]  # their contenders are ways to run our server
-HERE = Path(__file__).parent
-PAGE = HERE.parent / "docs" / "benchmarks.md"
+BASELINE_SUITES = [*QUICK_SUITES, "idle", "growth", "browser"]
+PEERLESS_SUITES = ["embedding", "features"]  # Each of their contenders is a way to run our server.
+DEFAULT_SUITES = [*BASELINE_SUITES, *PEERLESS_SUITES]
+SUITES = [*DEFAULT_SUITES, "soak"]
+RESULTS = Path(__file__).parent / "results"
 
 
 def parse_arguments(words: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)} (default: all but soak)")
-    add("--quick", action="store_true", help="the headline cases, one round: about a minute")
-    add("--smoke", action="store_true", help="ours alone, for a moment: shows that it all works")
-    add("--server", action="append", default=[], help="only this contender; repeats")
-    add("--case", action="append", default=[], help="only cases that contain this glob; repeats")
-    add("--rounds", type=int, help="turns for each contender (default: 3)")
-    add("--seconds", type=float, help="length of a turn (default: 1)")
+    add("--quick", action="store_true", help="run one round of the main cases: about a minute")
+    add("--smoke", action="store_true", help="run briefly and without peers, to see that it works")
+    add("--server", action="append", default=[], help="measure only this contender; repeatable")
+    add("--no-peers", action="store_true", help="leave out other projects' servers")
+    add("--baseline", type=Path, metavar="PATH", help="also measure this checkout of the project")
+    add("--case", action="append", default=[], help="run only cases with this glob; repeatable")
+    add("--rounds", type=int, help="the number of turns for each contender (default: 3)")
+    add("--seconds", type=float, help="the length of a turn (default: 1)")
     add("--url", help="measure this running server in place of ours")
-    add("--header", action="append", default=[], help="'Name: value' to send to --url; repeats")
+    add("--header", action="append", default=[], help="'Name: value' to send to --url; repeatable")
     add("--pid", type=int, help="the process behind --url, for its CPU time and memory")
-    add("--out", type=Path, default=HERE / "results", help="where JSON, tables and plots go")
+    add("--out", type=Path, default=RESULTS, help="the directory for JSON, tables and plots")
     add("--docs", action="store_true", help="also rewrite the figures in docs/benchmarks.md")
-    add("--saved", action="store_true", help="measure nothing: report the JSON in --out")
+    add("--saved", action="store_true", help="report the JSON in --out, and measure nothing")
     args = parser.parse_args(words)
-
-    args.suites = args.suites or (
-        HTTP_SUITES if args.url else QUICK_SUITES if args.quick else USUAL_SUITES
-    )
-    allowed = HTTP_SUITES if args.url else SUITES
-    if unknown := [suite for suite in args.suites if suite not in allowed]:
-        parser.error(f"cannot run {', '.join(unknown)}: choose from {', '.join(allowed)}")
-    if args.url and not args.url.startswith("http://"):
-        parser.error("--url must start with http://")
-    if any(":" not in header for header in args.header):
-        parser.error("--header takes 'Name: value'")
-    if args.saved and (absent := [s for s in args.suites if not (args.out / f"{s}.json").exists()]):
-        parser.error(f"{args.out} has no results of {', '.join(absent)}")
-    if args.docs and (args.quick or args.smoke or args.server or args.case or args.url):
-        parser.error("--docs takes whole suites: no --quick, --smoke, --server, --case or --url")
+    args.suites = args.suites or default_suites(args)
+    if mistake := find_mistake(args):
+        parser.error(mistake)
     return args
 
 
-def plan(suite: str, args: argparse.Namespace) -> Bench:
+def default_suites(args: argparse.Namespace) -> list[str]:
+    if args.url:
+        return URL_SUITES
+    return QUICK_SUITES if args.quick or args.baseline else DEFAULT_SUITES
+
+
+def find_mistake(args: argparse.Namespace) -> str | None:
+    """Say why these arguments cannot be run, or return None."""
+    allowed = URL_SUITES if args.url else BASELINE_SUITES if args.baseline else SUITES
+    if unknown := [suite for suite in args.suites if suite not in allowed]:
+        return f"cannot run {', '.join(unknown)}: choose from {', '.join(allowed)}"
+    if args.url and not args.url.startswith("http://"):
+        return "--url must start with http://"
+    if any(":" not in header for header in args.header):
+        return "--header takes 'Name: value'"
+    if args.baseline and not (args.baseline / "openchrome_ref" / "__main__.py").is_file():
+        return f"--baseline needs a checkout of this project, and {args.baseline} is not one"
+    if args.baseline and args.url:
+        return "--baseline is compared with our server, so it cannot be used with --url"
+    if args.saved:
+        missing = [suite for suite in args.suites if not (args.out / f"{suite}.json").exists()]
+        if missing:
+            return f"{args.out} has no results of {', '.join(missing)}"
+    if args.docs:
+        for option in "quick", "smoke", "server", "no-peers", "baseline", "case", "url":
+            if getattr(args, option.replace("-", "_")):
+                return f"--docs needs whole suites with their usual contenders: remove --{option}"
+    return None
+
+
+def plan(suite: str, args: argparse.Namespace, baseline: Path | None) -> Bench:
     rounds = args.rounds or (1 if args.quick or args.smoke else 3)
     seconds = args.seconds or (0.02 if args.smoke else 0.5 if args.quick else 1)
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    setup = (
-        f"{model[1] if model else platform.machine()}, {len(ALL_CORES)} cores, "
-        f"Python {platform.python_version()}: "
-        f"`python -m benchmarks {suite} --rounds {rounds} --seconds {seconds:g}`"
-    )
+    command = f"python -m benchmarks {suite} --rounds {rounds} --seconds {seconds:g}"
     pairs = (header.split(":", 1) for header in args.header)
     headers = {name.strip(): value.strip() for name, value in pairs}
     return Bench(
-        Results(suite, setup),
+        Results(suite, setup=f"{describe_machine()}: `{command}`"),
         rounds,
         seconds,
         quick=args.quick,
         smoke=args.smoke,
+        with_peers=not (args.no_peers or args.smoke),
         servers=args.server,
         cases=args.case,
-        foreign=Foreign(args.url, headers, args.pid) if args.url else None,
+        external=ExternalServer(args.url, headers, args.pid) if args.url else None,
+        baseline=baseline,
     )
 
 
-def run_suite(suite: str, args: argparse.Namespace) -> Results:
-    module = importlib.import_module(f"{__package__}.{suite}")
+def describe_machine() -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    processor = model[1] if model else platform.machine()
+    return f"{processor}, {len(ALL_CORES)} cores, Python {platform.python_version()}"
+
+
+def run_suite(name: str, args: argparse.Namespace, baseline: Path | None) -> Results:
+    suite = importlib.import_module(f"{__package__}.suites.{name}")
     if args.saved:
-        results = Results.load(args.out, suite)
+        results = Results.load(args.out, name)
     else:
-        bench = plan(suite, args)
-        module.run(bench)
+        bench = plan(name, args, baseline)
+        suite.run(bench)
         results = bench.results
     if not results.samples and not results.failures:
-        print(f"{suite}: no such case or contender", file=sys.stderr)
+        print(f"{name}: no case or contender matches the options", file=sys.stderr)
         return results
+
     results.save(args.out)
-    text = report.render(results, module.TARGETS)
-    print(f"\n## {suite}\n\n{text}", flush=True)
-    for directory in [args.out, PAGE.parent] if args.docs else [args.out]:
-        if module.PLOT in results.samples:
-            plots.draw(results, module.PLOT, directory / f"benchmarks-{suite}.png")
-    if module.PLOT in results.samples:
-        text = f"![{module.PLOT}, by case](benchmarks-{suite}.png)\n\n{text}"
-    (args.out / f"{suite}.md").write_text(text)
-    if args.docs:
-        report.replace_section(PAGE, suite, text)
+    text = report.render(results, suite.TARGETS)
+    print(f"\n## {name}\n\n{text}", flush=True)
+    if suite.PLOT in results.samples:
+        text = plots.draw(results, suite.PLOT, args.out) + "\n\n" + text
+        if args.docs:
+            page.update(page.PAGE, results, suite)
+    (args.out / f"{name}.md").write_text(text)
     return results
 
 
+def our_server_failed(results: Results) -> bool:
+    if results.suite in PEERLESS_SUITES:
+        return bool(results.failures)
+    return any(OURS in reasons for reasons in results.failures.values())
+
+
 def main() -> int:
-    """Fail if our server did, or if nothing was measured. A missed target only shows."""
+    """Return 1 if our server failed or nothing was measured. A missed target is no failure."""
     args = parse_arguments(sys.argv[1:])
     args.out.mkdir(parents=True, exist_ok=True)
     os.sched_setaffinity(0, [LOAD_CORE])
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    everything = [run_suite(suite, args) for suite in args.suites]
-    ours_failed = any(
-        OURS in names or results.suite in PEERLESS_SUITES
-        for results in everything
-        for names in results.failures.values()
-    )
-    return int(ours_failed or not any(results.samples for results in everything))
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
+    with install.baseline(args.baseline) if args.baseline else contextlib.nullcontext() as baseline:
+        all_results = [run_suite(name, args, baseline) for name in args.suites]
+    measured = any(results.samples for results in all_results)
+    return 1 if not measured or any(map(our_server_failed, all_results)) else 0
 
 
 if __name__ == "__main__":

@@ -2,9 +2,11 @@
 
 import contextlib
 import http.server
+import importlib
 import json
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import threading
@@ -12,17 +14,24 @@ import threading
 import pytest
 from programs import ROOT, need
 
-sys.path.insert(0, str(ROOT))  # the benchmarks are not installed with the package
+sys.path.insert(0, str(ROOT))  # The benchmarks are not installed with the package.
 
-from benchmarks import report, servers
-from benchmarks.__main__ import PAGE, SUITES, parse_arguments
-from benchmarks.results import LOAD_CPU, OURS, Results, Target
+from benchmarks.__main__ import SUITES, parse_arguments
+from benchmarks.harness import contenders, page, report
+from benchmarks.harness.page import PAGE
+from benchmarks.harness.results import BASELINE, LOAD_CPU, OURS, Results, Target
 
 
 def bench(out, *arguments):
-    need("wrk")  # or the runner would install it
+    need("wrk")  # Otherwise the runner would install it.
     command = [sys.executable, "-m", "benchmarks", "--smoke", "--out", out, *arguments]
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+
+
+def table_rows(text):
+    """The cells of each row below the heading of the Markdown table in this text."""
+    lines = [line for line in text.splitlines() if line.startswith("|")]
+    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines[2:]]
 
 
 @pytest.mark.parametrize("suite", SUITES)
@@ -37,11 +46,21 @@ def test_suite_runs_and_has_its_place_on_the_page(suite, tmp_path):
     text = (tmp_path / f"{suite}.md").read_text()
     assert ("![" in text) == (tmp_path / f"benchmarks-{suite}.png").exists()
 
-    page = tmp_path / "page.md"
-    page.write_text(PAGE.read_text())
-    report.replace_section(page, suite, "stale\n")
-    report.replace_section(page, suite, text)
-    assert f"<!-- {suite} -->\n{text}<!-- /{suite} -->" in page.read_text()
+    module = importlib.import_module(f"benchmarks.suites.{suite}")
+    if not module.PLOT:
+        assert f"| `{suite}` |" in PAGE.read_text()
+        return
+    copy = tmp_path / "docs" / PAGE.name
+    copy.parent.mkdir()
+    shutil.copy(PAGE, copy)
+    page.update(copy, results, module)
+    markers = f"<!-- /?{suite} -->"
+    before, section, after = re.split(markers, copy.read_text())
+    assert [before, after] == re.split(markers, PAGE.read_text())[::2]
+    assert results.setup in section
+    assert (copy.parent / re.search(r"!\[.*\]\((.*)\)", section)[1]).exists()
+    if suite != "fanout":  # A smoke run has too few listeners for fan-out's rows.
+        assert {tuple(row[:2]) for row in table_rows(section)} == set(module.PAGE_ROWS)
 
 
 def test_the_commands_and_options_on_the_page_are_the_runners():
@@ -49,14 +68,16 @@ def test_the_commands_and_options_on_the_page_are_the_runners():
     commands = re.findall(r"^tox -e bench(?: --)?(.*)", prose, re.MULTILINE)
     assert commands
     for command in commands:
-        parse_arguments(shlex.split(command.replace("$!", "1"), comments=True))
-    options = {f"--{name}" for name in vars(parse_arguments([])) if name != "suites"}
+        command = command.replace("$!", "1").replace("../before", shlex.quote(str(ROOT)))
+        parse_arguments(shlex.split(command, comments=True))
+    names = set(vars(parse_arguments([]))) - {"suites"}
+    options = {"--" + name.replace("_", "-") for name in names}
     table = "".join(re.findall(r"^\| `--[^|]*", prose, re.MULTILINE))
-    assert set(re.findall(r"--\w+", table)) | {"--quick"} == options
+    assert set(re.findall(r"--[\w-]+", table)) | {"--quick"} == options
 
 
 def test_url_measures_a_running_server(tmp_path):
-    with servers.daemon([*servers.command(OURS), *servers.HTTP]) as (child, endpoint):
+    with contenders.daemon() as (child, endpoint):
         header = f"Authorization: {endpoint.headers['Authorization']}"
         where = ["--url", endpoint.url, "--header", header, "--pid", str(child.popen.pid)]
         done = bench(tmp_path, *where, "--case", "28, 1 ", "--case", "streams")
@@ -66,9 +87,45 @@ def test_url_measures_a_running_server(tmp_path):
         assert (results.names(), results.failures) == (["yours"], {})
 
 
+def test_baseline_runs_the_other_checkout_and_leaves_it_unchanged(tmp_path):
+    package = tmp_path / "checkout" / "openchrome_ref"
+    shutil.copytree(ROOT / "openchrome_ref", package, ignore=shutil.ignore_patterns("__pycache__"))
+    starts = tmp_path / "starts"
+    main = package / "__main__.py"
+    log_start = f"import sys; print(sys.argv[1], file=open({str(starts)!r}, 'a'), flush=True)\n"
+    main.write_text(log_start + main.read_text())
+    files = set(package.rglob("*"))
+
+    cases = ["--case", "28, 1 ", "--case", "32 B, one"]
+    done = bench(tmp_path, "--baseline", package.parent, *cases)
+    assert done.returncode == 0, done.stderr
+    for suite in "keepalive", "fanout", "stdio", "bridge":
+        results = Results.load(tmp_path, suite)
+        assert (results.names(), results.failures) == ([OURS, BASELINE], {})
+    # Each HTTP server needs a key, and stdio starts one server for each revision.
+    assert starts.read_text().split() == [*["admin", "serve"] * 2, "serve", "serve", "bridge"]
+    assert set(package.rglob("*")) == files
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--baseline", ROOT / "docs"], "needs a checkout of this project"),
+        (["--baseline", ROOT, "features"], "cannot run features"),
+        (["--baseline", ROOT, "--url", "http://127.0.0.1/mcp"], "cannot be used with --url"),
+        (["--baseline", ROOT, "--docs"], "remove --baseline"),
+        (["--no-peers", "--docs"], "remove --no-peers"),
+    ],
+)
+def test_options_that_cannot_work_are_refused(arguments, message, capsys):
+    with pytest.raises(SystemExit):
+        parse_arguments([str(argument) for argument in arguments])
+    assert message in capsys.readouterr().err
+
+
 @contextlib.contextmanager
 def mock_server(handle):
-    class Handler(http.server.BaseHTTPRequestHandler):
+    class MockHandler(http.server.BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
 
         def do_POST(self):
@@ -79,8 +136,8 @@ def mock_server(handle):
                     b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body)
                 )
 
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.handle_error = lambda *_: None  # wrk leaves with a reset
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), MockHandler) as server:
+        server.handle_error = lambda *_: None  # wrk resets its connections at the end.
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}/mcp"
@@ -150,9 +207,31 @@ def test_the_table_holds_medians_to_the_best_peer():
         Target("*", "calls/s", 11, against="lean"),
         Target("*", "MiB", 2),
     ]
-    lines = report.render(results, targets).splitlines()
-    rows = [[cell.strip() for cell in line.split("|")[3:-1]] for line in lines[2:4]]
+    rows = [row[2:] for row in table_rows(report.render(results, targets))]
     assert rows == [
         ["1,000 ±20% †", "400", "100", "2.50x", "2.5x holds; 11x lean (10.00x) **missed**"],
         ["30 ±0%", "90", "45", "1.50x", "2x **missed**"],
     ]
+
+
+def test_the_baseline_is_compared_round_by_round_and_is_not_a_peer():
+    results = Results("suite", "A machine.")
+    # The machine slows down between the two turns of the second round.
+    for ours, baseline in (1000, 1000), (1000, 500), (500, 500):
+        results.add("small", OURS, {"calls/s": ours, "MiB": 30})
+        results.add("small", BASELINE, {"calls/s": baseline, "MiB": 24})
+    results.add("small", "peer", {"calls/s": 100, "MiB": 90})
+    rows = table_rows(report.render(results, [Target("*", "calls/s", 10)]))
+    assert [row[-3:] for row in rows] == [
+        ["1.00x", "10.00x", "10x holds"],
+        ["**0.80x**", "3.00x", ""],
+    ]
+
+
+def test_the_page_shows_the_chosen_rows_and_each_case_that_we_lose():
+    results = Results("suite", "A machine.")
+    for case, rate, memory in ("chosen", 9, 1), ("won", 9, 1), ("slow", 1, 9), ("large", 9, 9):
+        results.add(case, OURS, {"calls/s": rate, "MiB": memory})
+        results.add(case, "peer", {"calls/s": 5, "MiB": 5})
+    rows = page.select_rows(results, [("calls/s", "chosen")])
+    assert rows == [("calls/s", "chosen"), ("calls/s", "slow"), ("MiB", "large")]

@@ -1,0 +1,1 @@
+"""What the suites use to start servers, send load, check replies and report the results."""

@@ -1,0 +1,125 @@
+"""How to start each contender: our server, the baseline and the peers.
+
+Each has the tools `echo`, `sleep` and `broadcast`.
+"""
+
+import contextlib
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+
+import attrs
+
+from . import install
+from .bench import Bench
+from .clients import BlockingHttpClient
+from .pipes import StdioContender
+from .processes import ChildProcess, Command, ProcessUsage, spawn
+from .results import BASELINE, OURS, YOURS
+
+TYPESCRIPT, PYTHON, FASTMCP = PEERS = "typescript-sdk", "python-sdk", "fastmcp"
+OPENCHROME = [sys.executable, "-m", "openchrome_ref"]
+SERVE_FIXTURES = ["serve", "--toolset", "fixtures"]
+HTTP = ["--http", "0"]
+
+
+@attrs.frozen
+class HttpContender:
+    """A running HTTP server, with the headers that a client must send to it."""
+
+    url: str
+    headers: dict[str, str]
+    usage: ProcessUsage | None  # None for a server at --url without --pid.
+
+    @contextlib.contextmanager
+    def client(self, revision: str) -> Iterator[BlockingHttpClient]:
+        """Connect, and open a session if the revision has sessions."""
+        with contextlib.closing(BlockingHttpClient(self.url, self.headers, revision)) as client:
+            client.handshake()
+            yield client
+
+    def cpu_seconds(self) -> float:
+        """Wait until the server is idle, and return its CPU time, or zero if that is unknown."""
+        if not self.usage:
+            return 0
+        self.usage.wait_until_idle()
+        return self.usage.cpu_seconds()
+
+
+def openchrome(bench: Bench, name: str) -> Command:
+    """The `openchrome` command of this checkout, or that of the baseline."""
+    if name == BASELINE:
+        # Without -P, Python would import the package from the current directory.
+        return ["env", f"PYTHONPATH={bench.baseline}", sys.executable, "-P", "-m", "openchrome_ref"]
+    return OPENCHROME
+
+
+def command(bench: Bench, name: str) -> Command:
+    """The command that serves stdio. With `HTTP` appended, it serves HTTP."""
+    if name in (OURS, BASELINE):
+        return [*openchrome(bench, name), *SERVE_FIXTURES]
+    if name == TYPESCRIPT:
+        return ["node", install.node_peers() / "typescript_sdk.mjs"]
+    return python_peer({PYTHON: "python_sdk.py", FASTMCP: "fastmcp_server.py"}[name])
+
+
+def python_peer(script: str) -> Command:
+    return [install.python_peers(), install.SERVERS / script]
+
+
+def embedded(loop: str, toolset: str) -> list[str]:
+    return [sys.executable, "-m", "benchmarks.servers.embedded", loop, toolset]
+
+
+def bridge(program: Command, upstream: HttpContender, *options: str, **env: str) -> StdioContender:
+    """A bridge from stdio to `upstream`. Ours and mcp-remote take the same arguments."""
+    arguments = [upstream.url, "--header", "Authorization: ${UPSTREAM_AUTHORIZATION}"]
+    env["UPSTREAM_AUTHORIZATION"] = upstream.headers["Authorization"]
+    return StdioContender([*program, *arguments, *options], env)
+
+
+def bearer(credential: str) -> dict[str, str]:
+    return {"Authorization": f"Bearer {credential}"}
+
+
+@contextlib.contextmanager
+def key_store() -> Iterator[dict[str, str]]:
+    """Yield the environment variable that names a new, empty store of API keys."""
+    with tempfile.TemporaryDirectory() as directory:
+        yield {"OPENCHROME_API_KEYS_PATH": f"{directory}/keys"}
+
+
+def create_key(
+    store: dict[str, str], tenant: str, scope: str = "write", program: Command = OPENCHROME
+) -> str:
+    create = [*program, "admin", "keys", "create", "--tenant", tenant, "--scope", scope]
+    with spawn(create, store) as child:
+        key, _ = child.popen.communicate()
+        if child.popen.returncode:
+            raise subprocess.SubprocessError(child.log())
+    return key.decode().strip()
+
+
+@contextlib.contextmanager
+def daemon(
+    command: Command = (*OPENCHROME, *SERVE_FIXTURES, *HTTP), program: Command = OPENCHROME
+) -> Iterator[tuple[ChildProcess, HttpContender]]:
+    """Run one of our HTTP servers behind an API key, which `program` creates."""
+    with key_store() as store:
+        key = create_key(store, "bench", program=program)
+        with spawn(command, store) as child:
+            yield child, HttpContender(child.url(), bearer(key), child.usage)
+
+
+@contextlib.contextmanager
+def serve_http(bench: Bench, name: str) -> Iterator[HttpContender]:
+    if name == YOURS and (external := bench.external):
+        usage = ProcessUsage(external.pid) if external.pid else None
+        yield HttpContender(external.url, external.headers, usage)
+    elif name in (OURS, BASELINE):
+        with daemon([*command(bench, name), *HTTP], openchrome(bench, name)) as (_, server):
+            yield server
+    else:
+        with spawn([*command(bench, name), *HTTP]) as child:
+            yield HttpContender(child.url(), {}, child.usage)

@@ -1,0 +1,121 @@
+"""Measures a stdio server or a bridge: start-up time, idle memory and round trips."""
+
+import contextlib
+import functools
+import itertools
+import json
+import time
+from collections.abc import Iterator, Mapping
+
+import attrs
+
+from . import messages
+from .bench import Bench
+from .clients import BlockingStdioClient
+from .errors import FAILURES, ContenderError
+from .messages import KIB
+from .processes import Command, spawn
+from .results import LOAD_CPU, Figures
+
+_ids = itertools.count(10_000_000)  # Each echoed text begins with its eight-digit request id.
+
+
+@attrs.frozen
+class StdioContender:
+    """A program that serves MCP on its stdin and stdout."""
+
+    command: Command
+    env: Mapping[str, str] = {}
+
+    @contextlib.contextmanager
+    def client(self, revision: str) -> Iterator[BlockingStdioClient]:
+        """Start the program, and yield a client once the program has answered one call."""
+        with spawn(self.command, self.env) as child:
+            client = BlockingStdioClient(child, revision)
+            client.handshake()
+            client.echo("hello")
+            yield client
+
+
+@attrs.frozen
+class StdioLoad:
+    """The `echo` calls that a client sends."""
+
+    size: int  # The length of each text.
+    in_flight: int
+
+
+def compare_starts(
+    bench: Bench, case: str, programs: Mapping[str, StdioContender], revision: str
+) -> None:
+    def start(program: StdioContender) -> Figures:
+        started = time.perf_counter()
+        with program.client(revision) as client:
+            seconds = time.perf_counter() - started
+            client.child.usage.wait_until_idle()
+            return {"s to the first result": seconds, "MiB, idle": client.child.usage.mebibytes()}
+
+    if bench.wants(case):
+        for program in programs.values():  # A first start fills the file and bytecode caches.
+            with contextlib.suppress(*FAILURES):
+                start(program)
+        bench.compare(case, programs, start)
+
+
+def compare_round_trips(
+    bench: Bench,
+    cases: Mapping[str, StdioLoad],
+    programs: Mapping[str, StdioContender],
+    revision: str,
+) -> None:
+    cases = {c: load for c, load in cases.items() if bench.wants(c, headline=load.size < KIB)}
+    if not cases:
+        return
+    with contextlib.ExitStack() as stack:
+        clients = {name: stack.enter_context(p.client(revision)) for name, p in programs.items()}
+        for name, client in clients.items():
+            # Node warms up for longer, because its compiler takes seconds to optimize the code.
+            on_node = programs[name].command[0] == "node"
+            round_trips(StdioLoad(32, 32), bench.seconds * (3 if on_node else 0.2), client)
+        for case, load in cases.items():
+            bench.compare(case, clients, functools.partial(round_trips, load, bench.seconds / 3))
+
+
+def round_trips(load: StdioLoad, seconds: float, client: BlockingStdioClient) -> Figures:
+    """Keep `load.in_flight` echoes in flight until time is up, then wait for the last of them."""
+    request = client.request("tools/call", messages.tool("echo", text="%d%b"))
+    template = messages.encode({**request, "id": "%d"}).replace(b'"%d"', b"%d") + b"\n"
+    filler = messages.random_text(load.size - 8)
+    encoded_filler = filler.encode()
+    pending: set[int] = set()
+    done = 0
+    usage = client.child.usage
+    usage.wait_until_idle()
+    cpu_before = usage.cpu_seconds()
+    load_before = time.process_time()
+    started = time.perf_counter()
+    while True:
+        nothing_sent = not (done or pending)
+        keep_sending = nothing_sent or time.perf_counter() - started < seconds
+        if not keep_sending and not pending:
+            break
+        # The next request goes out before the reply is checked, so the server never waits for that.
+        line = client.receive_line() if pending else b""
+        answered = 1 if line else 0
+        while keep_sending and len(pending) - answered < load.in_flight:
+            number = next(_ids)
+            pending.add(number)
+            client.send_line(template % (number, number, encoded_filler))
+        if not line or "method" in (reply := json.loads(line)):
+            continue
+        if (number := reply.get("id", 0)) not in pending:
+            raise ContenderError(f"a reply has an unknown id: {str(reply)[:200]}")
+        pending.remove(number)
+        messages.check_text(messages.result_of(reply, number), f"{number}{filler}")
+        done += 1
+    elapsed = time.perf_counter() - started
+    return {
+        "round trips/s": done / elapsed,
+        "round trips/CPU s": done / (usage.cpu_seconds() - cpu_before),
+        LOAD_CPU: (time.process_time() - load_before) / elapsed,
+    }

@@ -1,0 +1,115 @@
+"""The samples of one suite, their JSON file, and the targets that they are compared with."""
+
+import fnmatch
+import json
+import math
+import statistics
+from collections.abc import Iterable
+from pathlib import Path
+
+import attrs
+
+OURS = "openchrome_ref"
+BASELINE = "baseline"  # The checkout at --baseline.
+YOURS = "yours"  # The server at --url.
+
+# One turn's measurements. Each key names a figure and its unit. More is better for a rate, whose
+# name ends in "/s" or "/CPU s". Less is better for every other figure.
+Figures = dict[str, float]
+
+# A figure and a case, which together name one row of a table.
+Row = tuple[str, str]
+
+# The share of its core that the load generator used. This figure gets no row of its own.
+LOAD_CPU = "load CPU share"
+
+
+def is_rate(figure: str) -> bool:
+    return figure.endswith(("/s", "/CPU s"))
+
+
+@attrs.frozen
+class Target:
+    """How many times better than a peer our server should be. Half the time is a ratio of 2."""
+
+    case: str  # A glob.
+    figure: str
+    ratio: float
+    against: str | None = None  # The name of a peer, or None for the best one.
+
+
+@attrs.frozen
+class Results:
+    """Everything that one run of a suite measured."""
+
+    suite: str
+    setup: str  # The machine and the command, in words.
+    # One value for each round, by figure, then case, then contender.
+    samples: dict[str, dict[str, dict[str, list[float]]]] = attrs.Factory(dict)
+    # The reason for each failure, by case, then contender.
+    failures: dict[str, dict[str, str]] = attrs.Factory(dict)
+
+    def add(self, case: str, name: str, figures: Figures) -> None:
+        for figure, value in figures.items():
+            by_name = self.samples.setdefault(figure, {}).setdefault(case, {})
+            by_name.setdefault(name, []).append(value)
+
+    def fail(self, case: str, name: str, reason: str) -> None:
+        self.failures.setdefault(case, {})[name] = reason
+
+    def rows(self) -> list[Row]:
+        figures = [figure for figure in self.samples if figure != LOAD_CPU]
+        return [(figure, case) for figure in figures for case in self.samples[figure]]
+
+    def names(self) -> list[str]:
+        """Every contender that has a sample, in order of appearance."""
+        rows = (row for cases in self.samples.values() for row in cases.values())
+        return list(dict.fromkeys(name for row in rows for name in row))
+
+    def ratio(self, figure: str, case: str, against: str | None = None) -> float | None:
+        """How many times better ours, or the server at --url, is than a peer.
+
+        The peer is the best one unless `against` names it. The baseline is not a peer. The result
+        is None unless both sides were measured.
+        """
+        row = self.samples[figure][case]
+        medians = {name: statistics.median(row[name]) for name in row if name != BASELINE}
+        own = medians.pop(YOURS if YOURS in medians else OURS, None)
+        peers = [value for name, value in medians.items() if against in (None, name)]
+        if own is None or not peers:
+            return None
+        return _times_better(figure, own, max(peers) if is_rate(figure) else min(peers))
+
+    def ratio_to_baseline(self, figure: str, case: str) -> float | None:
+        """How many times better ours is than the baseline, or None unless both were measured.
+
+        The two are compared round by round, so a change in the machine's speed cancels out.
+        """
+        row = self.samples[figure][case]
+        rounds = zip(row.get(OURS, []), row.get(BASELINE, []), strict=False)
+        ratios = [_times_better(figure, own, other) for own, other in rounds]
+        return statistics.median(ratios) if ratios else None
+
+    def save(self, directory: Path) -> None:
+        text = json.dumps(attrs.asdict(self), indent=1)
+        (directory / f"{self.suite}.json").write_text(text + "\n")
+
+    @classmethod
+    def load(cls, directory: Path, suite: str) -> "Results":
+        return cls(**json.loads((directory / f"{suite}.json").read_text()))
+
+
+def _times_better(figure: str, own: float, other: float) -> float:
+    numerator, denominator = (own, other) if is_rate(figure) else (other, own)
+    if denominator <= 0:
+        return math.inf if numerator > 0 else 1
+    return numerator / denominator
+
+
+def applicable(targets: Iterable[Target], figure: str, case: str) -> list[Target]:
+    """The first matching target for each peer. A suite therefore lists specific targets first."""
+    found: dict[str | None, Target] = {}
+    for target in targets:
+        if target.figure == figure and fnmatch.fnmatchcase(case, target.case):
+            found.setdefault(target.against, target)
+    return list(found.values())

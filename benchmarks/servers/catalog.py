@@ -1,0 +1,68 @@
+"""The toolset that the features suite calls, with `BENCHMARK_ITEMS` of each kind of item."""
+
+import os
+
+import attrs
+
+from openchrome_ref import Call, Toolset, elicit, param
+
+tools = Toolset()
+
+
+@attrs.frozen
+class EchoArguments:
+    """The arguments of the tools that return their text."""
+
+    text: str = param("The text to return")
+
+
+@attrs.frozen
+class InterviewArguments:
+    """A text, and the number of input requests to make."""
+
+    text: str
+    rounds: int
+
+
+@tools.tool()
+async def echo(call: Call, args: EchoArguments) -> str:
+    """Return the text."""
+    return args.text
+
+
+@tools.tool()
+async def interview(call: Call, args: InterviewArguments) -> str:
+    """Make one input request after another, then return the text and the answers."""
+    text = args.text
+    for number in range(args.rounds):
+        answers = await call.ask(**{f"q{number}": elicit("Which?", {"word": {"type": "string"}})})
+        text += answers[f"q{number}"]["content"]["word"]
+    return text
+
+
+@tools.tool()
+async def echo_later(call: Call, args: EchoArguments) -> str:
+    """Return the text as the result of a task."""
+    call.detach(required=True)
+    return args.text
+
+
+@tools.resource("bench://bytes/{size}")
+async def blob(call: Call, size: str) -> bytes:
+    return bytes(int(size))
+
+
+async def note(call: Call) -> str:
+    """One of many resources."""
+    return "note"
+
+
+async def record(call: Call, key: str) -> str:
+    """One of many resource templates."""
+    return key
+
+
+for number in range(int(os.environ["BENCHMARK_ITEMS"])):
+    tools.tool(f"echo_{number}")(echo)
+    tools.resource(f"bench://notes/{number}")(note)
+    tools.resource(f"bench://tables/{number}/{{key}}")(record)
