@@ -13,7 +13,7 @@ from ..harness import contenders, soak_clients
 from ..harness.bench import Bench
 from ..harness.contenders import HttpContender
 from ..harness.errors import FAILURES, ContenderError
-from ..harness.messages import MIB, REVISIONS, STATELESS
+from ..harness.messages import LEGACY, MIB, REVISIONS, STATELESS
 from ..harness.processes import TIMEOUT, spawn
 from ..harness.results import OURS, Figures, Target
 
@@ -51,6 +51,8 @@ def run(bench: Bench) -> None:
 def _soak(bench: Bench, admin: HttpContender, tenants: list[HttpContender]) -> None:
     """Warm up until the heap has its working size, run the load, and compare the gauges."""
     seconds = DURATION * bench.seconds
+    with admin.client(LEGACY) as client:  # The first session starts the legacy wrapper's tasks.
+        client.end_session()
     cold = _gauges(admin)
     bench.record("at the start", OURS, cold)
     _load(tenants, seconds / 5)
