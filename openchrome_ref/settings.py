@@ -11,6 +11,7 @@ from typing import Any
 import attrs
 
 from .lifecycle import TRANSPORTS
+from .logs import redact
 from .revisions import NAMES
 
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
@@ -19,6 +20,9 @@ _SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 class UsageError(Exception):
     """A mistake that stops a command or a start. Its text is one line that names the cause."""
+
+    def __str__(self) -> str:
+        return redact(super().__str__())  # It may quote a URL that has a password.
 
 
 def child_environment() -> dict[str, str]:
@@ -80,7 +84,7 @@ def _revisions(text: str) -> tuple[str, ...]:
 def _origins(text: str) -> tuple[str, ...]:
     origins = tuple(origin.lower().rstrip("/") for origin in _names(text))
     for origin in origins:
-        if not re.fullmatch(r"[a-z][-+.a-z0-9]*://[^/\s*]+", origin):
+        if not re.fullmatch(r"[a-z][-+.a-z0-9]*://[^/\s*@]+", origin):
             raise ValueError(f"{origin!r} is not an origin such as https://example.com")
     return origins
 

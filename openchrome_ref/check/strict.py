@@ -55,10 +55,10 @@ class StrictChecker:
         elif call.transport == "stdio" and call.id is not None:
             others = (other for other in self._calls_on("stdio") if other is not call)
             if any(other.id == call.id for other in others):
-                raise _broke(call, "Overview, Requests", f"the id {call.id!r} is still in use")
+                raise _violation(call, "Overview, Requests", f"the id {call.id!r} is still in use")
 
 
-def _broke(call: Call, section: str, mistake: str) -> RpcError:
+def _violation(call: Call, section: str, mistake: str) -> RpcError:
     return jsonrpc.invalid(f"{mistake} (MCP {call.revision.name}, {section})")
 
 
@@ -67,12 +67,13 @@ def _requests_section(call: Call) -> str:
 
 
 def _check_objects(call: Call, message: Json) -> None:
-    values = {"params": message.get("params")} | {n: call.params.get(n) for n in _OBJECT_PARAMS}
+    values = {name: call.params.get(name) for name in _OBJECT_PARAMS}
+    values["params"] = message.get("params")
     if type(call.meta) is dict:
         values[CAPABILITIES_KEY] = call.meta.get(CAPABILITIES_KEY)
     for name, value in values.items():
         if value == []:
-            raise _broke(call, _requests_section(call), f"'{name}' must be an object, not []")
+            raise _violation(call, _requests_section(call), f"'{name}' must be an object, not []")
 
 
 def _check_headers(call: Call, has_session: bool) -> None:
@@ -82,21 +83,21 @@ def _check_headers(call: Call, has_session: bool) -> None:
     if "application/json" not in accept or "text/event-stream" not in accept:
         section = "Sending Messages to the Server" if legacy else "Sending Messages"
         mistake = "Accept must list application/json and text/event-stream"
-        raise _broke(call, f"{page}, {section}", mistake)
+        raise _violation(call, f"{page}, {section}", mistake)
     if call.method == "initialize":
         if mcp_headers.SESSION in headers:
             mistake = "initialize must come without an Mcp-Session-Id"
-            raise _broke(call, f"{page}, Session Management", mistake)
+            raise _violation(call, f"{page}, Session Management", mistake)
         return
     if legacy and not has_session:
-        raise _broke(call, f"{page}, Session Management", "Mcp-Session-Id is missing")
+        raise _violation(call, f"{page}, Session Management", "Mcp-Session-Id is missing")
     must_name_version = call.revision.version_header and (legacy or call.id is not None)
     if must_name_version and headers.get(mcp_headers.VERSION) != call.revision.name:
         mistake = f"MCP-Protocol-Version must be {call.revision.name}"
-        raise _broke(call, f"{page}, Protocol Version Header", mistake)
+        raise _violation(call, f"{page}, Protocol Version Header", mistake)
     for name in (mcp_headers.SESSION, "mcp-method"):
         if "," in headers.get(name, ""):
-            raise _broke(call, page, f"{name.title()} must be sent once")
+            raise _violation(call, page, f"{name.title()} must be sent once")
 
 
 def _check_lifecycle(call: Call, history: _SessionHistory) -> None:
@@ -105,10 +106,11 @@ def _check_lifecycle(call: Call, history: _SessionHistory) -> None:
             history.note_initialized()
         return
     if call.method == "initialize":
-        for name in {"protocolVersion", "capabilities", "clientInfo"} - call.params.keys():
-            raise _broke(call, "Lifecycle, Initialization", f"initialize lacks '{name}'")
+        for name in ("protocolVersion", "capabilities", "clientInfo"):
+            if name not in call.params:
+                raise _violation(call, "Lifecycle, Initialization", f"initialize lacks '{name}'")
     elif call.method != "ping" and not history.initialized:
         mistake = f"{call.method[:200]} came before notifications/initialized"
-        raise _broke(call, "Lifecycle, Initialization", mistake)
+        raise _violation(call, "Lifecycle, Initialization", mistake)
     if not history.use_id(call.id):
-        raise _broke(call, _requests_section(call), f"the id {call.id!r} was already used")
+        raise _violation(call, _requests_section(call), f"the id {call.id!r} was already used")

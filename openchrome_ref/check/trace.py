@@ -1,8 +1,11 @@
 """`--trace`: a file with every message that was received or sent."""
 
+import contextlib
 import datetime
+import errno
 import functools
 import os
+import select
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,6 +17,8 @@ from ..revisions import Revision
 from ..settings import UsageError
 from ..writer import Backpressure
 
+STALL_TIME = 2  # Seconds. A pipe that takes nothing for this long is no longer written to.
+
 
 class TraceFile:
     """Implements `handler.Trace`: each message is a line of JSON. No header is recorded."""
@@ -22,7 +27,8 @@ class TraceFile:
         self._fd: int | None = None
         try:
             self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-            if os.path.isfile(path):
+            self._is_file = os.path.isfile(path)
+            if self._is_file:
                 os.fchmod(self._fd, 0o600)
                 if _has_torn_line(path):
                     os.write(self._fd, b"\n")
@@ -54,10 +60,11 @@ class TraceFile:
             "revision": revision.name,
             "method": method,
         }
-        unwritten = dumps(_redact_strings(line | content)) + b"\n"
+        unwritten = memoryview(dumps(_redact_strings(line | content)) + b"\n")
+        write = os.write if self._is_file else _write_unless_stalled
         try:
             while unwritten:  # A full disk takes a part of the line, and fails on the rest.
-                unwritten = unwritten[os.write(self._fd, unwritten) :]
+                unwritten = unwritten[write(self._fd, unwritten) :]
         except OSError as error:
             log.error("the trace ends here: %s", error.strerror)
             self.close()
@@ -80,8 +87,18 @@ class TraceFile:
 
     def close(self) -> None:
         if self._fd is not None:
-            os.close(self._fd)
+            with contextlib.suppress(OSError):  # A network disk repeats a write's error here.
+                os.close(self._fd)
         self._fd = None
+
+
+def _write_unless_stalled(fd: int, data: memoryview) -> int:
+    """Write as much to a pipe or a terminal as is certain not to block."""
+    poll = select.poll()
+    poll.register(fd, select.POLLOUT)
+    if not poll.poll(STALL_TIME * 1000):
+        raise OSError(errno.ETIMEDOUT, "nobody reads it")
+    return os.write(fd, data[: select.PIPE_BUF])
 
 
 def _has_torn_line(path: str) -> bool:

@@ -1,6 +1,7 @@
 """`openchrome admin keys`: create, list, revoke and rotate API keys."""
 
 import argparse
+import contextlib
 import datetime
 import json
 import math
@@ -76,7 +77,7 @@ def _create(flags: argparse.Namespace) -> None:
 def _revoke(flags: argparse.Namespace) -> None:
     with _store().edit() as stored:
         _find(stored, flags.key_id).revoke()
-    print(f"Revoked {flags.key_id}.", file=sys.stderr)
+    _report(f"Revoked {flags.key_id}.")
 
 
 def _rotate(flags: argparse.Namespace) -> None:
@@ -104,6 +105,12 @@ def _print_secret(secret: str) -> None:
         raise UsageError(f"{error}; no key was created or revoked") from None
 
 
+def _report(line: str) -> None:
+    """Say on stderr what was done. The store has changed, so this must not fail the command."""
+    with contextlib.suppress(OSError):
+        os.write(2, f"{line}\n".encode(errors="backslashreplace"))
+
+
 def _describe(key: Key, **ids: str) -> None:
     facts = {
         **ids,
@@ -113,7 +120,7 @@ def _describe(key: Key, **ids: str) -> None:
         "store": f"OPENCHROME_API_KEYS_PATH={_store().path}",
     }
     for name, value in facts.items():
-        print(f"{name}: {value}", file=sys.stderr)
+        _report(f"{name}: {value}")
 
 
 def _list(flags: argparse.Namespace) -> None:

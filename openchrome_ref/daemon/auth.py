@@ -40,7 +40,7 @@ class Authenticator:
         self._keys = LiveKeys(api_keys.Store(path)) if path else None
 
     def authenticate(self, authorization: str) -> Principal:
-        """Return the principal for an `Authorization` header, or raise HttpError."""
+        """Return the principal for an `Authorization` header, or raise the challenge."""
         if self.open:
             return OPERATOR
         if hashed := _bearer_hash(authorization):

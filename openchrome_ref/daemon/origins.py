@@ -35,7 +35,7 @@ class OriginGuard:
         )
 
     def check_unauthenticated(self, request: HttpRequest) -> None:
-        """With no credential to stop it, a page could get in by DNS rebinding or with a form."""
+        """Check `Host` and `Content-Type`. A page could otherwise use DNS rebinding or a form."""
         if _host_name(request.headers.get("host", "localhost")) not in self._hosts:
             raise HttpError(403, "Forbidden", "add this Host to OPENCHROME_HTTP_ALLOWED_HOSTS")
         media_type = once(request.headers.get("content-type", "")).partition(";")[0]
@@ -44,13 +44,12 @@ class OriginGuard:
 
 
 def answer_preflight(request: HttpRequest) -> None:
-    asked = request.headers.get("access-control-request-headers", "").replace(",", " ").split()
+    """Allow the headers that the page asks for, because `Mcp-Param-*` names vary by tool."""
+    requested = request.headers.get("access-control-request-headers", "")
+    names = filter(str.isascii, requested.replace(",", " ").split())
     allowed = (
         ("Access-Control-Allow-Methods", "GET, POST, DELETE, OPTIONS"),
-        (
-            "Access-Control-Allow-Headers",
-            ", ".join([_ALLOWED_HEADERS, *filter(str.isascii, asked)]),
-        ),
+        ("Access-Control-Allow-Headers", ", ".join([_ALLOWED_HEADERS, *names])),
         ("Access-Control-Max-Age", "600"),
     )
     request.respond(204, allowed if "origin" in request.headers else ())

@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 
 Route = Callable[[HttpRequest, Principal], Awaitable[None]]
 
+# These need no credential. A 401 for /.well-known/ would make a host look for an OAuth server.
+_PUBLIC_PATHS = ("/health", "/.well-known")
+
 
 class Routes:
     """Answers any `HttpRequest`, whichever HTTP server it came from."""
@@ -43,6 +46,7 @@ class Routes:
             metrics.add_default_gauge(name)
 
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
+        """Follow the key store for as long as requests are served."""
         await self._auth.watch(self._revoke, self._disconnect, task_status=task_status)
 
     def allow_own_origins(self, port: int) -> None:
@@ -69,8 +73,7 @@ class Routes:
                 self._guard.check_origin(request, origin)
             if request.method == "OPTIONS":
                 answer_preflight(request)
-            # A 401 for /.well-known/ would send a host looking for an OAuth server.
-            elif request.path.startswith(("/health", "/.well-known")):
+            elif request.path.startswith(_PUBLIC_PATHS):
                 await self.respond_to_probe(request)
             else:
                 principal = self._auth.authenticate(request.headers.get("authorization", ""))

@@ -33,7 +33,8 @@ class HttpDaemon:
             if health_port:
                 probes = http11.HttpServer(self._routes.respond_to_probe)
                 await nursery.start(probes.run, _bind(host, health_port))
-            task_status.started(f"http://{f'[{host}]' if ':' in host else host}:{port}/mcp")
+            url_host = f"[{host}]" if ":" in host else host
+            task_status.started(f"http://{url_host}:{port}/mcp")
 
     def stop_accepting(self) -> None:
         self._http.drain()

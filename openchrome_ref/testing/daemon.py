@@ -1,4 +1,4 @@
-"""Start `python -m openchrome_ref` from a test, and always clean up."""
+"""Starts `python -m openchrome_ref` for a test, and stops it however the test ends."""
 
 import concurrent.futures
 import re
@@ -16,27 +16,26 @@ from ..settings import child_environment
 
 T = TypeVar("T")
 
-START_TIME = 60
-STOP_TIME = 15  # Longer than the server's drain.
+START_TIME = 60  # Seconds.
+STOP_TIME = 15  # Seconds. This is longer than the server's default drain time.
 _READY = re.compile(r"\[openchrome\] listening on (\S+)")
 
 
 def stdio_command(*flags: str) -> list[str]:
-    """The command that serves stdio: the fixtures, unless the flags name a toolset or a command."""
-    chosen = any(flag.startswith("--toolset") or flag == "bridge" for flag in flags)
-    return [
-        sys.executable,
-        "-m",
-        "openchrome_ref",
-        *flags,
-        *(() if chosen else ("--toolset", "fixtures")),
-    ]
+    """Return the command of a stdio server.
+
+    It serves the fixtures, unless the flags name a toolset or begin with `bridge`.
+    """
+    command = [sys.executable, "-m", "openchrome_ref", *flags]
+    if any(flag.startswith("--toolset") or flag == "bridge" for flag in flags):
+        return command
+    return [*command, "--toolset", "fixtures"]
 
 
 class Daemon:
     """The HTTP daemon, on a free port with a fresh token: `with` or `async with` runs it.
 
-    Its `OPENCHROME_*` variables are those in `env` alone, whatever the developer's shell has.
+    It takes `OPENCHROME_*` variables only from `env`, and never from the developer's shell.
     """
 
     url: str
@@ -46,7 +45,8 @@ class Daemon:
         self.stdio_command = stdio_command(*flags)
         self.log: deque[str] = deque(maxlen=10_000)  # Its last lines on stderr.
         self._env = child_environment() | {
-            "OPENCHROME_TRANSPORT": "both",  # So that it ends with this process, even a killed one.
+            # With stdio too, the daemon watches its parent, and so ends with a killed test run.
+            "OPENCHROME_TRANSPORT": "both",
             "OPENCHROME_HTTP_PORT": "0",
             "OPENCHROME_AUTH_TOKEN": secrets.token_hex(16),
             **(env or {}),
@@ -109,7 +109,7 @@ class Daemon:
 
 
 async def _in_thread(function: Callable[[], T]) -> T:
-    """Run to the end even if cancelled, under trio or asyncio."""
+    """Call a function in a thread, under trio or asyncio. A cancellation waits for its end."""
     if trio.lowlevel.in_trio_task():
         with trio.CancelScope(shield=True):
             return await trio.to_thread.run_sync(function)

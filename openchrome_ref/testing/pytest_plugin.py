@@ -13,7 +13,8 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.fixture
 def openchrome(request: pytest.FixtureRequest) -> Iterator[Daemon]:
-    """A daemon of this test's own. `@pytest.mark.openchrome("--strict")` gives it flags."""
+    """A daemon for this test alone. `@pytest.mark.openchrome("--strict")` gives it flags."""
     mark = request.node.get_closest_marker("openchrome")
-    with Daemon(*mark.args, **mark.kwargs) if mark else Daemon() as daemon:
+    daemon = Daemon(*mark.args, **mark.kwargs) if mark else Daemon()
+    with daemon:
         yield daemon

@@ -58,6 +58,17 @@ def settings(line, **environ):
             {"OPENCHROME_HTTP_CORS_ORIGINS": "https://A.test/, http://b:1,"},
             {"cors_origins": ("https://a.test", "http://b:1")},
         ),
+        (
+            "--allow-host a.test --allow-host b.test,c.test --blocked-domains x.test",
+            {"OPENCHROME_ALLOW_HOSTS": "*.d.test, ", "OPENCHROME_BLOCKED_DOMAINS": "y.test"},
+            {
+                "allow_hosts": ("a.test", "b.test", "c.test", "*.d.test"),
+                "blocked_domains": ("x.test", "y.test"),
+            },
+        ),
+        ("", {"OPENCHROME_ALLOW_HOSTS": "a.test"}, {"allow_hosts": ("a.test",)}),
+        ("--toolset a:b", {"OPENCHROME_TOOLSETS": "c:d"}, {"toolsets": ("a:b",)}),
+        ("--trace ~/t", {}, {"trace": os.path.expanduser("~/t")}),
     ],
 )
 def test_settings(line, environ, expected):

@@ -171,3 +171,85 @@ def test_a_running_daemon_follows_the_store(servers, admin, store, end):
         assert sock.recv(9999).startswith(b"HTTP/1.1 401")
     other.call("broadcast")
     assert next(untouched)["method"] == wire.LIST_CHANGED
+
+
+def create(admin):
+    """Return a new key and its id."""
+    done = admin("create", "--tenant", "acme", "--scope", "read")
+    return done.stdout.strip(), done.stderr.split()[1]
+
+
+def test_an_edit_keeps_the_owner_the_mode_and_unknown_fields(admin, store):
+    _, id = create(admin)
+    document = json.loads(store.read_text()) | {"comment": {"by": "é"}}
+    document["keys"][0]["team"] = ["a", 1]
+    store.write_text(json.dumps(document))
+    owner = (65534, 65534) if os.geteuid() == 0 else (os.geteuid(), os.getegid())
+    os.chown(store, *owner)
+    store.chmod(0o640)
+    create(admin)
+    assert admin("rotate", id).returncode == admin("revoke", id).returncode == 0
+    for path in (store, store.with_name("keys.json.lock")):
+        status = path.stat()
+        assert (status.st_uid, status.st_gid, status.st_mode & 0o777) == (*owner, 0o640)
+    edited = json.loads(store.read_text())
+    assert (edited["version"], edited["comment"], len(edited["keys"])) == (1, {"by": "é"}, 3)
+    assert edited["keys"][0] | {"revokedAt": None} == document["keys"][0]
+
+
+def redirected(store, redirection, *words):
+    command = ["sh", "-c", f'exec "$@" {redirection}', "sh", *wire.COMMAND, "admin", "keys", *words]
+    env = wire.environment(OPENCHROME_API_KEYS_PATH=str(store))
+    return subprocess.run(command, env=env, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("redirection", [">/dev/full", ">&-"])
+def test_a_key_that_cannot_be_printed_changes_nothing(admin, store, redirection):
+    _, id = create(admin)
+    before = store.read_text()
+    for words in (["rotate", id], ["create", "--tenant", "a", "--scope", "read"]):
+        done = redirected(store, redirection, *words)
+        assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+        assert "no key was created or revoked" in done.stderr and store.read_text() == before
+
+
+@pytest.mark.parametrize("redirection", ["2>/dev/full", "2>&-"])
+def test_a_rotation_succeeds_without_stderr(admin, store, redirection):
+    done = redirected(store, redirection, "rotate", create(admin)[1])
+    new = api_keys.Store(str(store)).read()[1]
+    assert (done.returncode, api_keys.digest(done.stdout.strip().encode())) == (0, new.keyHash)
+
+
+def test_an_edit_leaves_the_records_of_format_1_as_they_were(admin, store):
+    store.parent.mkdir()
+    store.write_text(old := FORMAT_1 % api_keys.digest(OLD_KEY.encode()))
+    create(admin)
+    assert store.read_text().startswith(old.removesuffix("\n]}\n") + ",\n")
+
+
+def test_a_store_as_an_editor_saves_it_admits_its_keys(servers, store):
+    store.parent.mkdir()
+    text = FORMAT_1 % api_keys.digest(OLD_KEY.encode()).upper()
+    store.write_text(text.replace('"read"', '"Read"'), "utf-8-sig", newline="\r\n")
+    assert "echo" in servers.daemon("--api-keys-path", str(store)).client(token=OLD_KEY).tools()
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"revoked_at": 1}, "must be spelled"),
+        ({"expiresAt": "2027-01-01"}, "expiresAt must be"),
+        ({"tenantId": "_operator"}, "tenantId must be"),
+        ({"keyId": "operator"}, "reserved"),
+        ({"keyId": "../x"}, "keyId must be"),
+        ({"keyId": "k_0000000001"}, "the same keyId"),
+        ({"scopes": "admin"}, "scopes must be"),
+    ],
+)
+def test_a_record_whose_meaning_is_in_doubt_is_refused(store, change, cause):
+    document = json.loads(FORMAT_1 % ("a" * 64))
+    document["keys"].append(document["keys"][0] | {"keyId": "k_2", "keyHash": "b" * 64} | change)
+    store.parent.mkdir()
+    store.write_text(json.dumps(document))
+    with pytest.raises(api_keys.InvalidStore, match=f"key 2: .*{cause}"):
+        api_keys.Store(str(store)).read()

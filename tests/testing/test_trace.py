@@ -1,0 +1,46 @@
+"""A trace that cannot be written costs no call, and no later run's records."""
+
+import json
+import os
+import resource
+
+import pytest
+from wire import ERAS
+
+
+def echo_large_texts(client):
+    for letter in "abc":
+        assert client.text("echo", text=letter * 50_000) == letter * 50_000
+
+
+@pytest.mark.parametrize("revision", ERAS)
+def test_after_a_full_disk_the_next_run_starts_a_new_line(servers, tmp_path, revision):
+    trace = tmp_path / "trace"
+    client = servers.stdio("--trace", str(trace), revision=revision)
+    resource.prlimit(client.process.popen.pid, resource.RLIMIT_FSIZE, (10_000, 10_000))
+    echo_large_texts(client)
+    client.process.stop()
+    assert client.process.log.count("[openchrome] the trace ends here: File too large") == 1
+    assert trace.stat().st_size == 10_000
+    servers.stdio("--trace", str(trace)).tools()
+    added = trace.read_bytes()[10_000:].split(b"\n")
+    assert [json.loads(line)["direction"] for line in added[1:-1]] == ["in", "out"]
+
+
+def test_a_pipe_that_nobody_reads_ends_the_trace(servers, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb"):
+        client = servers.stdio("--trace", str(pipe))
+        echo_large_texts(client)
+    assert client.process.logged("the trace ends here: nobody reads it")
+
+
+@pytest.mark.parametrize("value", ["1e999", '"\\ud800"', "[" * 120 + "]" * 120, "9" * 5000])
+def test_an_odd_value_gets_the_same_reply_with_a_trace(servers, tmp_path, value):
+    replies = []
+    for trace in ("", str(tmp_path / "trace")):
+        client = servers.stdio(OPENCHROME_TRACE=trace)
+        text = json.dumps(client.message("tools/call", name="greet", odd="VALUE"))
+        client.write(text.replace('"VALUE"', value).encode() + b"\n")
+        replies.append(next(client))
+    assert replies[0] == replies[1]
