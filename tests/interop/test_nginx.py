@@ -10,37 +10,32 @@ import subprocess
 import pytest
 import trustme
 import wire
+from conftest import TOKEN
 from programs import ROOT, need
-from wire import ASKABLE, LEGACY, MODERN, TASKS, until
+from tenant_tools import HEADERS
+from wire import ASKABLE, ERAS, LEGACY, MODERN, TASKS, until
 
 from openchrome_ref.daemon import api_keys
 
 
 class Cluster:
+    """Two replicas, with a key for each of 20 tenants and then a second key for each."""
+
     def __init__(self, servers, folder):
-        self._servers, self.folder = servers, folder
+        self._servers, self.folder, self.tokens = servers, folder, []
         with api_keys.Store(str(folder / "keys")).edit() as stored:
-            self.tokens, made = zip(
-                *(api_keys.mint(f"t{n}", ["write"], "", None) for n in range(20)), strict=True
-            )
-            stored += made
-        # Another address than the other tests use, so that none takes a port during a restart.
+            for number in range(40):
+                token, key = api_keys.mint(f"t_{number % 20}", ["write"], "", None)
+                self.tokens.append(token)
+                stored.append(key)
         self.ports, self.replicas = {}, {}
         self.start("a"), self.start("b")
 
     def start(self, name):
-        flags = [
-            "--toolset",
-            "browser",
-            "--toolset",
-            "extras:tools",
-            "--replica",
-            name,
-            "--name",
-            name,
-        ]
         self.replicas[name] = process = self._servers.daemon(
-            *flags,
+            *("--toolset", "browser", "--toolset", "extras:tools"),
+            *("--toolset", "tenant_tools:tools", "--replica", name, "--name", name),
+            # The other tests use another address, so that none takes a port during a restart.
             *("--http-host", "127.0.0.2", "--http", self.ports.get(name, "0")),
             OPENCHROME_API_KEYS_PATH=str(self.folder / "keys"),
             OPENCHROME_STATE_SECRET="shared by the replicas",
@@ -48,18 +43,24 @@ class Cluster:
         )
         self.ports[name] = process.url.split(":")[-1].removesuffix("/mcp")
 
-    def client(self, *arguments, tenant=0):
-        return wire.Http(self.url, self.tokens[tenant], *arguments, tls=self.tls).handshake()
+    def kill(self, name):
+        self.replicas[name].popen.kill()
+        self.replicas[name].wait()
+
+    def client(self, *arguments, tenant=0, key=0):
+        token = TOKEN if tenant == "operator" else self.tokens[tenant + 20 * key]
+        return wire.Http(self.url, token, *arguments, tls=self.tls).handshake()
+
+    def tenant_on(self, name):
+        return next(
+            n for n in range(20) if replica_of(self.client(MODERN, tenant=n).call("greet")) == name
+        )
 
 
 @pytest.fixture
 def cluster(servers, tmp_path):
-    nginx, cluster, port, authority = (
-        need("nginx"),
-        Cluster(servers, tmp_path),
-        wire.free_port(),
-        trustme.CA(),
-    )
+    nginx, port, authority = need("nginx"), wire.free_port(), trustme.CA()
+    cluster = Cluster(servers, tmp_path)
     certificate = authority.issue_cert("127.0.0.1")
     certificate.private_key_pem.write_to_path(tmp_path / "key.pem")
     certificate.cert_chain_pems[0].write_to_path(tmp_path / "certificate.pem")
@@ -104,14 +105,6 @@ def test_routing(cluster):
     assert next(progress)["params"]["progress"] == 1  # SSE is not held back.
     progress.close()
 
-    name = "test_input_required_result_request_state"
-    first = client.request("tools/call", name=name)
-    answers = {"confirm": {"action": "decline"}}
-    last = client.request(
-        "tools/call", name=name, requestState=first["requestState"], inputResponses=answers
-    )
-    assert "state-ok" in wire.text_of(last) and {replica_of(first), replica_of(last)} == {"a", "b"}
-
     for task in [client.call("slow_compute", seconds=99) for _ in range(2)]:
         states = [client.request("tasks/get", taskId=task["taskId"]) for _ in range(3)]
         assert set(map(replica_of, states)) == {replica_of(task)}
@@ -131,11 +124,54 @@ def test_routing(cluster):
     assert client.send(b" " * ((10 << 20) + 1)).json()["error"]["code"] == -32600
 
 
+@pytest.mark.parametrize("caller", [MODERN, LEGACY, "sessionless"])
+def test_a_tenant_hears_the_changes_that_any_of_its_keys_causes(cluster, caller):
+    uri = "test://watched-resource"
+    for tenant in (cluster.tenant_on("a"), cluster.tenant_on("b"), "operator"):
+        listeners = [cluster.client(revision, tenant=tenant) for revision in ERAS]
+        streams = [listener.listen(resourceSubscriptions=[uri]) for listener in listeners]
+        for key in (0, 1, 0, 1):
+            client = cluster.client(MODERN if caller == MODERN else LEGACY, tenant=tenant, key=key)
+            if caller == "sessionless":
+                client.session = None
+            client.call("touch")
+            assert [next(stream)["params"]["uri"] for stream in streams] == [uri, uri]
+        for stream in streams:
+            stream.close()
+
+
+def test_every_mirrored_header_arrives(cluster):
+    client = cluster.client(MODERN)
+    arguments = {"underscore": "a", "dot": "b" * 20_000, "signs": "c", "empty": ""}
+    headers = {f"Mcp-Param-{HEADERS[name]}": value for name, value in arguments.items()}
+    message = client.message("tools/call", name="mirrored", arguments=arguments)
+    assert wire.text_of(client.send(message, headers).json()["result"]) == "arrived"
+    del headers["Mcp-Param-tenant_id"]
+    assert client.send(message, headers).status == 400
+
+
+def test_the_backup_finishes_a_call_but_takes_no_subscription(cluster):
+    client = cluster.client(MODERN, ASKABLE, tenant=cluster.tenant_on("a"))
+    name, answers = "test_input_required_result_request_state", {"confirm": {"action": "decline"}}
+    first = client.request("tools/call", name=name)
+    cluster.kill("a")
+    last = client.request(
+        "tools/call", name=name, requestState=first["requestState"], inputResponses=answers
+    )
+    assert "state-ok" in wire.text_of(last) and {replica_of(first), replica_of(last)} == {"a", "b"}
+    assert client.fetch("GET", path="/health").status == 200
+    refused = client.send(client.message("subscriptions/listen", notifications={}))
+    assert (refused.status, refused.headers["Retry-After"]) == (503, "1")
+    cluster.start("a")
+    stream = client.listen()
+    client.call("broadcast")
+    assert next(stream)["method"] == wire.LIST_CHANGED
+
+
 def test_with_a_replica_killed(cluster):
     sessions = {c.session[0]: c for c in (cluster.client(LEGACY, tenant=n) for n in range(20))}
-    cluster.replicas["a"].popen.kill()
-    cluster.replicas["a"].wait()
-    modern, orphan = cluster.client(MODERN), sessions["a"]
+    modern, orphan = cluster.client(MODERN, tenant=cluster.tenant_on("a")), sessions["a"]
+    cluster.kill("a")
     assert [replica_of(modern.call("greet")) for _ in range(4)] == ["b"] * 4
     assert sessions["b"].tools()
     assert orphan.send(orphan.message("ping")).status == 404
@@ -163,7 +199,8 @@ def test_a_rolling_restart_under_load_loses_no_accepted_call(cluster):
         until(lambda: len(served) > count + 30)
 
     with concurrent.futures.ThreadPoolExecutor() as pool:
-        workers = [pool.submit(load, cluster.client(MODERN)) for _ in range(4)]
+        tenants = map(cluster.tenant_on, "abab")
+        workers = [pool.submit(load, cluster.client(MODERN, tenant=each)) for each in tenants]
         try:
             for name in "ab":
                 more_calls()
@@ -176,7 +213,6 @@ def test_a_rolling_restart_under_load_loses_no_accepted_call(cluster):
     for worker in workers:
         worker.result()
     marks = {str(path): path.read_text() for path in cluster.folder.glob("call-*")}
-    assert marks == dict.fromkeys(
-        served, "ran\n"
-    )  # Each call that ran did so once, and was answered.
+    # Each call that ran did so once, and was answered.
+    assert marks == dict.fromkeys(served, "ran\n")
     assert len(refused) <= 2  # The kernel resets a connection that lands between accept and close.

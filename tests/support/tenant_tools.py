@@ -1,12 +1,14 @@
-"""A toolset that fails with a secret in every place, and that records who was released."""
+"""A toolset for the daemon's tests: failures with a secret, released tenants, and odd headers."""
 
+import attrs
 import trio
 
-from openchrome_ref import Call, Toolset
+from openchrome_ref import Call, Toolset, param
 
 tools = Toolset()
 events = []
 SECRET = "the-databases-secret"
+HEADERS = {"underscore": "tenant_id", "dot": "a.b", "signs": "!#$%&'*+^`|~", "empty": "Empty"}
 
 
 def fail():
@@ -43,3 +45,16 @@ def note_release(tenant):
 @tools.tool()
 async def released_tenants(call: Call) -> str:
     return " ".join(events)
+
+
+@attrs.frozen
+class Mirrored:
+    underscore: str = param(header=HEADERS["underscore"])
+    dot: str = param(header=HEADERS["dot"])
+    signs: str = param(header=HEADERS["signs"])
+    empty: str = param(header=HEADERS["empty"])
+
+
+@tools.tool()
+async def mirrored(call: Call, args: Mirrored) -> str:
+    return "arrived"
