@@ -227,7 +227,7 @@ class Settings:
     max_chromes: int = setting(16, whole(1), "--max-chromes ~MAX_CHROMES",
         "Chrome processes for all API-key tenants together")
     chrome_idle: float = setting(60, duration, "--chrome-idle ~CHROME_IDLE_MS",
-        "Stop a tenant's Chrome once it has had no workspace for this long")
+        "Stop a tenant's Chrome once it has had no workspace for this long; 0 is never")
     chrome_user: str = setting("nobody", str, "--chrome-user ~CHROME_USER",
         "Under root, the user that a tenant's Chrome runs as")
     allow_hosts: tuple[str, ...] = setting((), _names, "--allow-host ~ALLOW_HOSTS",
