@@ -7,6 +7,7 @@ processes alike. The real stderr stays blocking, because other processes share t
 import atexit
 import contextlib
 import faulthandler
+import fcntl
 import os
 import select
 import sys
@@ -18,6 +19,9 @@ from ..standard_streams import is_pipe
 MAX_BACKLOG = 1024 * 1024  # Bytes.
 STALL_TIME = 1  # A reader that takes nothing for this many seconds has stopped reading.
 EXIT_TIME = 10  # The most seconds that a slow reader can delay the exit.
+# No thread can empty the pipe while a C extension holds the GIL, so the pipe must have room for
+# all that it prints meanwhile. Linux limits the total size of a user's pipes.
+PIPE_SIZE = 512 * 1024
 _READ_SIZE = 64 * 1024
 
 
@@ -43,6 +47,8 @@ class StderrRelay:
         self._changed = threading.Condition()
         self._stderr = os.dup(2)
         self._pipe, write_end = os.pipe()
+        with contextlib.suppress(AttributeError, OSError):  # Only Linux can resize a pipe.
+            fcntl.fcntl(write_end, fcntl.F_SETPIPE_SZ, PIPE_SIZE)
         os.dup2(write_end, 1)
         os.dup2(write_end, 2)
         os.close(write_end)

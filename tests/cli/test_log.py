@@ -13,7 +13,7 @@ from wire import MODERN, cli, until
 from openchrome_ref import logs
 
 NOISY = """
-import logging, os, subprocess, sys
+import ctypes, logging, os, subprocess, sys
 from openchrome_ref import Toolset, run
 
 tools = Toolset()
@@ -30,6 +30,10 @@ async def shout(call) -> str:
         logging.getLogger("openchrome").warning(TEXT)
         logging.warning(TEXT.strip())
     return "done"
+
+@tools.tool()
+async def print_with_the_gil(call) -> str:
+    return str(ctypes.PyDLL(None).write(2, TEXT.encode() * 400, 400_000))
 
 run(tools)
 """
@@ -71,6 +75,12 @@ def test_a_stderr_that_is_read_loses_nothing(servers):
     assert client.process.wait() == 0
     assert "".join(client.process.log).count("x") == 4 * LINES_OF_A_SHOUT * 999
     assert len(client.process.log) == 4 * LINES_OF_A_SHOUT
+
+
+def test_a_c_extension_can_print_while_it_holds_the_gil(servers):
+    client = noisy_server(servers)
+    assert client.text("print_with_the_gil") == "400000"
+    until(lambda: len(client.process.log) == 400)
 
 
 def test_what_python_prints_as_it_exits_is_delivered():
