@@ -3,24 +3,31 @@
 from typing import TYPE_CHECKING, Any
 
 from .cli.main import run
+from .declarations.content import Content, ResourceContents, ToolResult, audio, image, text
+from .declarations.forms import elicit
 from .declarations.schema import param
+from .declarations.threads import BlockingCall
 from .handler import Call, Principal, ToolError
-from .input_requests import elicit, roots, sample
+from .input_requests import roots, sample
 from .jsonrpc import RpcError
 from .lifecycle import VERSION as __version__
 from .runner import serve
 from .settings import Settings, UsageError
-from .toolset import Toolset, audio, image, text
+from .toolset import Toolset
 
 if TYPE_CHECKING:
     from .asyncio import in_asyncio, serve_asyncio
 
 __all__ = [
+    "BlockingCall",
     "Call",
+    "Content",
     "Principal",
+    "ResourceContents",
     "RpcError",
     "Settings",
     "ToolError",
+    "ToolResult",
     "Toolset",
     "UsageError",
     "__version__",

@@ -112,6 +112,7 @@ class Call:
     client: Json  # The client's name and version.
     log_level: str | None  # The least severe level that the client wants, if it wants any.
     owner: Owner  # The principal, unless a wrapper around the core knows a narrower owner.
+    lifespan: Any = attrs.field(default=None, init=False)  # What the toolset's lifespan yielded.
     _task: "Task | None" = None
     _inputs: InputHistory | None = None
     _progress: float = -math.inf
@@ -127,6 +128,9 @@ class Call:
     @property
     def meta(self) -> Json:
         return self.params.get("_meta") or {}
+
+    def use_lifespan(self, value: Any) -> None:
+        self.lifespan = value
 
     def forget_request(self) -> None:
         """Free what the client sent. A call that streams for days has no more use for it."""
@@ -188,7 +192,7 @@ class Call:
             if not (self._task and self._task.detached):
                 raise InputRequired(missing, inputs.state)
             inputs.record(await on_trio(self._task.ask, missing))
-        return {name: inputs.answer(key) for name, key in keys.items()}
+        return {name: inputs.read(key, requests[name]) for name, key in keys.items()}
 
     def restore_inputs(self, state: Json) -> None:
         """Continue from the verified `requestState` of the previous round."""

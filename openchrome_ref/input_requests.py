@@ -1,6 +1,7 @@
 """Input requests: what a server asks its client for (2026-07-28, Multi Round-Trip Requests).
 
-This file builds them, checks their answers, and carries earlier answers in `requestState`.
+This file builds them (but for `elicit`, in `declarations.forms`), checks their answers, and
+carries earlier answers in `requestState`.
 """
 
 import base64
@@ -31,11 +32,12 @@ _FORM_TYPES: dict[str, tuple[type, ...]] = {
 }
 
 
-def elicit(message: str, properties: Json, required: list[str] | None = None) -> Json:
-    """Ask the user to fill in a form. Every field is required, unless `required` names some."""
-    required = list(properties) if required is None else required
-    form = {"type": "object", "properties": properties, "required": required}
-    return {"method": "elicitation/create", "params": {"message": message, "requestedSchema": form}}
+class TypedForm(dict[str, Any]):
+    """An elicitation that `elicit` made from a type. `read` turns its content into that type."""
+
+    def __init__(self, request: Json, read: Callable[[Json], Any]) -> None:
+        super().__init__(request)
+        self.read = read
 
 
 def sample(prompt: str, max_tokens: int = 1000, **params: Any) -> Json:
@@ -82,6 +84,11 @@ def checked_answer(key: str, request: Json, answer: Any) -> Json:
         case "elicitation/create", {"action": "accept"}:
             form = request["params"].get("requestedSchema", {})
             problem = _form_problem(form, answer.get("content") or {})
+            if not problem and isinstance(request, TypedForm):
+                try:
+                    request.read(answer.get("content") or {})
+                except ValueError as error:
+                    problem = str(error)
         case "elicitation/create", {"action": "decline" | "cancel"}:
             problem = None
         case "sampling/createMessage", {"role": str(), "content": dict() | list()}:
@@ -148,6 +155,14 @@ class InputHistory:
     def answer(self, key: str) -> Json | None:
         answer: Json | None = self.state["answers"].get(key)
         return copy.deepcopy(answer)  # The tool may change its copy before the next round.
+
+    def read(self, key: str, request: Json) -> Json | None:
+        """Return an answer as its tool gets it. That of a typed form also has a `value`."""
+        answer = self.answer(key)
+        if answer and isinstance(request, TypedForm):
+            accepted = answer["action"] == "accept"
+            answer["value"] = request.read(answer.get("content") or {}) if accepted else None
+        return answer
 
     def record(self, answers: Json) -> None:
         self.state["answers"] |= answers

@@ -1,6 +1,5 @@
 """The handler that serves toolsets. It speaks 2026-07-28, and knows no transport."""
 
-import collections
 import functools
 from collections.abc import Awaitable, Callable, Sequence
 from typing import cast
@@ -8,17 +7,19 @@ from typing import cast
 import trio
 
 from . import failures, jsonrpc, mcp_headers
+from .declarations.items import Item
+from .declarations.lifespans import ToolsetRun
+from .declarations.signatures import Arguments
 from .events import MAX_SUBJECT
 from .handler import Call, Owner, ToolError
 from .input_requests import InputRequired, StateSigner
 from .jsonrpc import INVALID_PARAMS, Json, RpcError, expect, without_none
-from .lifecycle import VERSION
 from .metrics import Metrics
 from .revisions import LISTS, TASKS
-from .settings import Settings, UsageError
+from .settings import Settings
 from .subscriptions import Fanout, Listener
 from .tasks import TaskTable
-from .toolset import Item, Kind, Toolset
+from .toolset import Kind, Toolset, refuse_repeats, server_info
 from .translate import tool_error
 
 MAX_COMPLETIONS = 100
@@ -36,10 +37,9 @@ class Server:
     """Answers each method from the tools, prompts and resources of its toolsets."""
 
     def __init__(self, toolsets: Sequence[Toolset], settings: Settings, metrics: Metrics) -> None:
-        names = collections.Counter(name for each in toolsets for name in each.items["tools"])
-        if repeated := [name for name, count in names.items() if count > 1]:
-            raise UsageError(f"two toolsets have a tool named {repeated[0]}")
-        self.info = {"name": settings.name, "version": VERSION}
+        refuse_repeats(toolsets)
+        self.info = server_info(toolsets, settings)
+        self._runs: dict[object, ToolsetRun] = {}  # By toolset.
         self._toolsets, self._settings, self._metrics = toolsets, settings, metrics
         self._fanout = Fanout()
         self._tasks = TaskTable(settings, self._fanout.publish)
@@ -64,7 +64,8 @@ class Server:
             nursery.start_soon(self._fanout.run)
             await nursery.start(self._tasks.run)
             for toolset in self._toolsets:
-                await nursery.start(toolset.run, self._fanout.publish, self._metrics)
+                run = await nursery.start(toolset.run, self._fanout.publish, self._metrics)
+                self._runs[toolset] = run
             task_status.started()
 
     def handle(self, call: Call) -> Awaitable[Json]:
@@ -157,12 +158,12 @@ class Server:
             if tool.scope not in call.principal.scopes:
                 return tool_error(f"Forbidden: tool '{name}' requires scope '{tool.scope}'.")
             try:
-                arguments = tool.read_arguments(expect(call.params, "arguments", dict, {}))
+                arguments = tool.signature.read(expect(call.params, "arguments", dict, {}))
             except ValueError as error:
                 return tool_error(f"Error: {error}")
             self._restore_inputs(call)
             try:
-                result = tool.tool_result(await tool.function(call, *arguments))
+                result = tool.output.result(await tool.invoke(self._run_of(tool), call, arguments))
             except BaseException as error:
                 result = self._result_after(error, call)
             outcome = "error" if result.get("isError") else result.get("resultType", "success")
@@ -179,21 +180,26 @@ class Server:
         if not (prompt := self.find("prompts", name)):
             raise RpcError(INVALID_PARAMS, f"Unknown prompt: {name[:200]}")
         try:
-            arguments = prompt.read_arguments(expect(call.params, "arguments", dict, {}))
+            arguments = prompt.signature.read(expect(call.params, "arguments", dict, {}))
         except ValueError as error:
             raise RpcError(INVALID_PARAMS, str(error)) from None
         self._restore_inputs(call)
         try:
-            return prompt.prompt_result(await prompt.function(call, *arguments))
+            return prompt.prompt_result(await prompt.invoke(self._run_of(prompt), call, arguments))
         except BaseException as error:
             return self._result_after(error, call)
 
     async def _read_resource(self, call: Call) -> Json:
         uri = expect(call.params, "uri", str)
-        resource, variables = self._locate(uri)
+        try:
+            resource, arguments = self._locate(uri)
+        except ValueError as error:
+            message = f"Resource not found: {error}"
+            raise jsonrpc.RevisedError(INVALID_PARAMS, message, {"uri": uri}) from None
         self._restore_inputs(call)
         try:
-            if resource and (value := await resource.function(call, **variables)) is not None:
+            value = resource and await resource.invoke(self._run_of(resource), call, arguments)
+            if resource and value is not None:
                 # What depends on an answer must not be cached (2026-07-28, Caching, Cache Key).
                 caching = {} if call.used_input else resource.cache
                 return resource.resource_result(uri, value) | caching
@@ -201,15 +207,15 @@ class Server:
             return self._result_after(error, call)
         raise jsonrpc.RevisedError(INVALID_PARAMS, "Resource not found", {"uri": uri})
 
-    def _locate(self, uri: str) -> tuple[Item | None, dict[str, str]]:
-        """Return the resource or the template that has this URI, and the template's variables."""
+    def _locate(self, uri: str) -> tuple[Item | None, Arguments]:
+        """Return the resource or the template that has this URI, and its function's arguments."""
         if (resource := self.find("resources", uri)) or len(uri) > MAX_SUBJECT:
-            return resource, {}
+            return resource, resource.signature.read({}) if resource else ((), {})
         for toolset in self._toolsets:
-            for template in list(toolset.items["resourceTemplates"].values()):
-                if (variables := template.match(uri)) is not None:
-                    return template, variables
-        return None, {}
+            for item in list(toolset.items["resourceTemplates"].values()):
+                if item.template and (variables := item.template.match(uri)) is not None:
+                    return item, item.signature.read(variables)
+        return None, ((), {})
 
     async def _complete(self, call: Call) -> Json:
         ref, argument = expect(call.params, "ref", dict), expect(call.params, "argument", dict)
@@ -222,11 +228,15 @@ class Server:
         if not item:
             raise jsonrpc.invalid_params("'ref' names no prompt or resource")
         try:
-            values = await item.complete(call, name, typed)
+            values = await item.complete(self._run_of(item), call, name, typed)
         except BaseException as error:
             return self._result_after(error, call)
         shown = values[:MAX_COMPLETIONS]
         return {"completion": {"values": shown, "total": len(values), "hasMore": shown != values}}
+
+    def _run_of(self, item: Item) -> ToolsetRun:
+        """A wrapper's own tool belongs to no running toolset, and so has no lifespan."""
+        return self._runs.get(item.toolset) or ToolsetRun()
 
     def _restore_inputs(self, call: Call) -> None:
         if "requestState" in call.params:

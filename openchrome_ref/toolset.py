@@ -1,172 +1,85 @@
 """Tools, resources and prompts, as their authors declare them. `server` serves them."""
 
-import base64
+import collections
 import contextlib
+import functools
 import inspect
-import itertools
 import re
 import typing
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, Literal, TypeVar
-from urllib.parse import unquote
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from typing import Any, Literal, TypeVar, overload
 
-import attrs
 import trio
 
 from . import mcp_headers
-from .declarations import schema
+from .declarations import items
+from .declarations.items import Completer, Item
+from .declarations.lifespans import Job, ToolsetRun
+from .declarations.results import ToolOutput
+from .declarations.schema import naming
+from .declarations.signatures import Signature, is_async
+from .declarations.uri_templates import UriTemplate
 from .events import LIST_EVENTS, SUBJECTS, Event
-from .handler import Call, Owner
-from .jsonrpc import Json, dumps, without_none
+from .handler import SCOPES, Owner
+from .jsonrpc import Json, without_none
+from .lifecycle import VERSION
 from .logs import log
 from .metrics import Metrics
-from .translate import text as text
+from .settings import Settings, UsageError
 
 Function = Callable[..., Awaitable[Any]]
-F = TypeVar("F", bound=Function)
+F = TypeVar("F", bound=Callable[..., Any])
+J = TypeVar("J", bound=Function)
+L = TypeVar("L", bound=Callable[[], AsyncIterator[Any]])
 Kind = Literal["tools", "prompts", "resources", "resourceTemplates"]
-# An argument's values, or `async def complete(call, value)` that gives them.
-Completions = Mapping[str, Sequence[str] | Callable[[Call, str], Awaitable[Sequence[str]]]]
+# For each argument, its values, or a function `(call, typed)` that returns them.
+Completions = Mapping[str, Sequence[str] | Callable[[Any, str], Any]]
 
-_order = itertools.count(1)
-
-
-def _base64(data: bytes | str) -> str:
-    return data if isinstance(data, str) else base64.b64encode(data).decode()
-
-
-def image(data: bytes | str, mime_type: str) -> Json:
-    """An image content block, from bytes or from Base64 text."""
-    return {"type": "image", "data": _base64(data), "mimeType": mime_type}
-
-
-def audio(data: bytes | str, mime_type: str) -> Json:
-    """An audio content block, from bytes or from Base64 text."""
-    return {"type": "audio", "data": _base64(data), "mimeType": mime_type}
-
-
-@attrs.frozen
-class _NoArguments:
-    pass
-
-
-@attrs.frozen(kw_only=True)
-class Item:
-    """A declared function. `listing` is what its list method shows."""
-
-    listing: Json
-    function: Function
-    order: int = attrs.Factory(_order.__next__)
-    scope: str = "read"
-    tier: int = 1
-    arguments: Any = None  # The type of its second parameter, if it has one.
-    returns: Any = None  # The attrs class that gave its output schema, if one did.
-    mirrors: mcp_headers.Mirrors = ()
-    completions: Completions = attrs.Factory(dict)
-    pattern: re.Pattern[str] | None = None
-    cache: Json = attrs.Factory(dict)
-
-    def match(self, uri: str) -> dict[str, str] | None:
-        """Return a template's variables, if the URI fits it."""
-        found = self.pattern.fullmatch(uri) if self.pattern else None
-        return (
-            {name: unquote(value) for name, value in found.groupdict().items()} if found else None
-        )
-
-    async def complete(self, call: Call, argument: str, typed: str) -> list[str]:
-        source = self.completions.get(argument, ())
-        if callable(source):
-            return list(await source(call, typed))
-        return [value for value in source if value.casefold().startswith(typed.casefold())]
-
-    def normalize_arguments(self, given: Json) -> Json:
-        """Return the arguments as JSON, with the values that the function will get."""
-        return given
-
-    def read_arguments(self, given: Json) -> tuple[Any, ...]:
-        """What follows `call` in a call of the function. ValueError says what is wrong."""
-        value = schema.structure(given, self.arguments or _NoArguments)
-        return (value,) if self.arguments else ()
-
-    def tool_result(self, value: Any) -> Json:
-        if type(value) is str and "outputSchema" not in self.listing:
-            return {"content": [{"type": "text", "text": value}]}
-        if attrs.has(type(value)):
-            value = schema.unstructure(value)
-            if self.returns:  # attrs checks no types, and the output must fit its schema.
-                value = schema.unstructure(schema.structure(value, self.returns))
-        elif self.returns:
-            raise TypeError(
-                f"the tool returned {type(value).__name__}, not {self.returns.__name__}"
-            )
-        elif "outputSchema" not in self.listing:
-            if value is None or _is_list_of("type", value):
-                return {"content": value or []}
-            if isinstance(value, dict) and _is_list_of("type", value.get("content")):
-                return value
-        return {"content": [text(dumps(value).decode())], "structuredContent": value}
-
-    def prompt_result(self, value: Any) -> Json:
-        parts = [text(value)] if isinstance(value, str) else value
-        messages = [p if "role" in p else {"role": "user", "content": p} for p in parts]
-        return without_none(description=self.listing.get("description"), messages=messages)
-
-    def resource_result(self, uri: str, value: Any) -> Json:
-        if isinstance(value, str | bytes):
-            body = {"text": value} if isinstance(value, str) else {"blob": _base64(value)}
-            value = [without_none(uri=uri, mimeType=self.listing.get("mimeType")) | body]
-        return {"contents": value}
-
-
-def _is_list_of(field: str, value: Any) -> bool:
-    return isinstance(value, list) and all(isinstance(v, dict) and field in v for v in value)
-
-
-def _signature(function: Function) -> tuple[Any, Any]:
-    """The types of a function's arguments and of its result."""
-    parameters = list(inspect.signature(function).parameters)
-    hints = typing.get_type_hints(function)
-    arguments = hints.get(parameters[1]) if len(parameters) == 2 else None
-    if len(parameters) != 1 and not (attrs.has(arguments or object) or arguments in (Json, dict)):
-        raise TypeError(f"{function.__name__} must take (call) or (call, args: an attrs class)")
-    return arguments, hints.get("return")
-
-
-def _listing(function: Function, name: str | None, fields: Json) -> Json:
-    if not inspect.iscoroutinefunction(function):
-        raise TypeError(f"{function.__name__} must be an async function")
-    description = inspect.getdoc(function)
-    return without_none(**{"name": name or function.__name__, "description": description, **fields})
-
-
-def _template(uri: str) -> re.Pattern[str]:
-    """RFC 6570's `{name}`, which stays within a segment, and `{+name}`, which does not."""
-    pattern = ""
-    for literal, plus, name in re.findall(r"([^{]*)(?:\{(\+?)([^}]*)\})?", uri):
-        if name and not name.isidentifier():
-            raise ValueError(f"{uri}: a template takes only {{name}} and {{+name}}")
-        pattern += re.escape(literal) + (name and f"(?P<{name}>{'.' if plus else '[^/?#]'}+)")
-    return re.compile(pattern)
+_NOUNS: dict[Kind, str] = {
+    "tools": "tool",
+    "prompts": "prompt",
+    "resources": "resource",
+    "resourceTemplates": "template",
+}
 
 
 class Toolset:
     """Declare with the decorators, before serving or while serving: changes are announced.
 
-    Keywords that a decorator does not know (`title`, `icons`, `_meta`) go into the listing.
+    A function may be an `async def`, or a `def`, which runs in a worker thread. Keywords that a
+    decorator does not know (`title`, `icons`, `_meta`) go into the listing.
     """
 
     needs_asyncio = False  # Whether it must be served with an asyncio loop.
 
-    def __init__(self, instructions: str | None = None) -> None:
-        self.instructions = instructions
+    def __init__(
+        self,
+        instructions: str | None = None,
+        *,
+        name: str | None = None,
+        version: str | None = None,
+    ) -> None:
+        for option, value in {
+            "instructions": instructions,
+            "name": name,
+            "version": version,
+        }.items():
+            if not isinstance(value, str | None):
+                raise TypeError(f"a toolset's {option} must be a string, and not {value!r}")
+        self.instructions, self.name, self.version = instructions, name, version
         self.items: dict[Kind, dict[str, Item]] = {kind: {} for kind in typing.get_args(Kind)}
-        self._services: list[Callable[[], Awaitable[None]]] = []
+        self._lifespan: Callable[[], AsyncIterator[Any]] | None = None
+        self._jobs: list[Job] = []
         self._publishers: list[Callable[[Event], None]] = []  # One for each running server.
         self._gauges: dict[str, Callable[[], float]] = {}
         self._owner_hooks: list[Callable[[Owner], None]] = []
         self._tenant_hooks: list[Callable[[str], None]] = []
         self._busy_checks: list[Callable[[], bool]] = []
 
+    @overload
+    def tool(self, name: F, **options: Any) -> F: ...
+
+    @overload
     def tool(
         self,
         name: str | None = None,
@@ -178,66 +91,80 @@ class Toolset:
         output_schema: Json | None = None,
         annotations: Json | None = None,
         **fields: Any,
-    ) -> Callable[[F], F]:
-        """Declare `async def tool(call, args: AnAttrsClass)`. Its docstring describes it.
+    ) -> Callable[[F], F]: ...
 
-        It returns text, a list of content blocks, a whole result, or any other value as structured
-        output; an attrs class as its return type gives the output schema.
+    def tool(
+        self,
+        name: Any = None,
+        *,
+        read_only: bool = False,
+        scope: str | None = None,
+        tier: int = 1,
+        input_schema: Json | None = None,
+        output_schema: Json | None = None,
+        annotations: Json | None = None,
+        **fields: Any,
+    ) -> Any:
+        """Declare a tool. Its parameters are its arguments, and its docstring describes it.
+
+        It returns text, content blocks, a `ToolResult`, or any other value as structured output.
         """
-        if callable(name):
-            raise TypeError("write @tools.tool(), with the parentheses")
 
-        def declare(function: F) -> F:
-            arguments, returns = _signature(function)
-            inputs = input_schema or schema.describe(arguments or _NoArguments)
-            returns = returns if attrs.has(returns or object) else None
-            listing = _listing(function, name, fields) | without_none(
-                inputSchema=inputs,
-                outputSchema=output_schema or (returns and schema.describe(returns)),
-                annotations={"readOnlyHint": read_only} | (annotations or {}),
-            )
-            if not re.fullmatch(r"[A-Za-z0-9_.-]{1,128}", listing["name"]):
-                raise ValueError(f"{listing['name']!r}: use letters, digits, '_', '-' and '.'")
+        def declare(function: Any, name: str) -> None:
+            if not re.fullmatch(r"[A-Za-z0-9_.-]{1,128}", name):
+                raise ValueError("a name takes up to 128 letters, digits, '_', '-' and '.'")
+            if scope is not None and scope not in SCOPES:
+                raise ValueError(f"the scope {scope!r} is not one of {', '.join(SCOPES)}")
+            if tier not in (1, 2, 3):
+                raise ValueError(f"the tier {tier!r} is not 1, 2 or 3")
+            signature = Signature(function)
+            output = ToolOutput(signature.returns, output_schema)
+            listed = {
+                "inputSchema": input_schema or signature.schema,
+                "outputSchema": output.schema,
+                "annotations": {"readOnlyHint": read_only} | (annotations or {}),
+            }
+            listing = items.listing("tool", name, signature, fields | without_none(**listed))
             item = Item(
+                toolset=self,
                 listing=listing,
-                function=self._on_trio(function),
+                function=self._runnable(function),
+                signature=signature,
                 scope=scope or ("read" if read_only else "write"),
                 tier=tier,
-                arguments=arguments,
-                returns=returns,
-                mirrors=mcp_headers.mirrors(inputs),
+                output=output,
+                mirrors=mcp_headers.mirrors(listing["inputSchema"]),
             )
-            self._add("tools", listing["name"], item)
-            return function
+            self._add("tools", name, item)
 
-        return declare
+        return _decorator("tool", name, declare)
 
+    @overload
+    def prompt(self, name: F, **options: Any) -> F: ...
+
+    @overload
     def prompt(
         self, name: str | None = None, *, complete: Completions | None = None, **fields: Any
-    ) -> Callable[[F], F]:
-        """Declare `async def prompt(call, args)`. It returns text, content blocks or messages."""
+    ) -> Callable[[F], F]: ...
 
-        def declare(function: F) -> F:
-            arguments, _ = _signature(function)
-            form = schema.describe(arguments or _NoArguments)
-            listing = _listing(function, name, fields)
-            listing["arguments"] = [
-                without_none(
-                    name=key, description=field.get("description"), title=field.get("title")
-                )
-                | {"required": key in form.get("required", ())}
-                for key, field in form.get("properties", {}).items()
-            ]
+    def prompt(
+        self, name: Any = None, *, complete: Completions | None = None, **fields: Any
+    ) -> Any:
+        """Declare a prompt. It returns text, content blocks or messages."""
+
+        def declare(function: Any, name: str) -> None:
+            signature = Signature(function)
+            arguments = {"arguments": items.prompt_arguments(signature)}
             item = Item(
-                listing=listing,
-                function=self._on_trio(function),
-                arguments=arguments,
-                completions=complete or {},
+                toolset=self,
+                listing=items.listing("prompt", name, signature, fields | arguments),
+                function=self._runnable(function),
+                signature=signature,
+                completers=self._completers(signature, complete or {}),
             )
-            self._add("prompts", listing["name"], item)
-            return function
+            self._add("prompts", name, item)
 
-        return declare
+        return _decorator("prompt", name, declare)
 
     def resource(
         self,
@@ -250,28 +177,54 @@ class Toolset:
         complete: Completions | None = None,
         **fields: Any,
     ) -> Callable[[F], F]:
-        """Declare `async def resource(call)`, which returns text, bytes or a list of contents.
+        """Declare a resource, or a template whose variables are the function's parameters.
 
-        A template's variables come as keywords, and None says that there is no such resource.
-        `public` lets caches share the contents between callers.
+        It returns text, bytes, data, or None if there is no such resource. `public` lets caches
+        share the contents between callers.
         """
+        if not isinstance(uri, str):
+            raise TypeError('a resource needs a URI: write @tools.resource("scheme://path")')
 
-        def declare(function: F) -> F:
-            pattern = _template(uri) if "{" in uri else None
-            where = {"uriTemplate" if pattern else "uri": uri, "mimeType": mime_type}
+        def declare(function: Any, name: str) -> None:
+            if not re.match(r"[A-Za-z][A-Za-z0-9+.-]*:|\w*\{", uri):
+                raise ValueError(f"the URI {uri!r} must begin with a scheme")
+            if type(ttl_ms) is not int or ttl_ms < 0:
+                raise ValueError(f"ttl_ms must be a whole number, 0 or more, and not {ttl_ms!r}")
+            template = UriTemplate(uri) if "{" in uri or "}" in uri else None
+            signature = Signature(function, template.names if template else ())
+            where = {"uriTemplate" if template else "uri": uri, "mimeType": mime_type}
             item = Item(
-                listing=_listing(function, name, where | fields),
-                function=self._on_trio(function),
-                pattern=pattern,
-                completions=complete or {},
+                toolset=self,
+                listing=items.listing("resource", name, signature, where | fields),
+                function=self._runnable(function),
+                signature=signature,
+                template=template,
+                completers=self._completers(signature, complete or {}),
                 cache={"ttlMs": ttl_ms, "cacheScope": "public" if public else "private"},
             )
-            self._add("resourceTemplates" if pattern else "resources", uri, item)
-            return function
+            self._add("resourceTemplates" if template else "resources", uri, item)
 
-        return declare
+        decorator: Callable[[F], F] = _decorator("resource", name, declare)
+        return decorator
+
+    def _runnable(self, function: Any) -> Any:
+        return self._on_trio(function) if is_async(function) else function
+
+    def _completers(self, signature: Signature, sources: Completions) -> dict[str, Completer]:
+        completers = items.choice_completers(signature)
+        for name, source in sources.items():
+            if "properties" in signature.schema and name not in signature.schema["properties"]:
+                raise ValueError(f"`complete` names '{name}', which is not an argument")
+            if callable(source):
+                completers[name] = Completer(self._runnable(source), is_async(source))
+            else:
+                completers[name] = Completer(source)
+        return completers
 
     def _add(self, kind: Kind, key: str, item: Item) -> None:
+        """While a server runs, a second declaration replaces the first. Before, it is a mistake."""
+        if key in self.items[kind] and not self._publishers:
+            raise ValueError(f"{key} is already declared")
         self.items[kind].pop(key, None)
         self.items[kind][key] = item
         self.changed(kind)
@@ -293,9 +246,29 @@ class Toolset:
         for publish in list(self._publishers):
             publish(event)
 
-    def background(self, function: F) -> F:
-        """Run `async def service()` for as long as the server does."""
-        self._services.append(self._on_trio(function))
+    def lifespan(self, function: L) -> L:
+        """Declare an async generator that yields once. What it yields is `call.lifespan`.
+
+        It runs up to its `yield` before the first request, and on from there after the last.
+        """
+        generator = inspect.unwrap(function, stop=inspect.isasyncgenfunction)
+        with naming(f"the lifespan {_name_of(function)}"):
+            if not inspect.isasyncgenfunction(generator):
+                raise TypeError("it must be an `async def` that yields once")
+            if _required_parameters(generator):
+                raise TypeError("it takes no parameters")
+            if self._lifespan or self._publishers:
+                raise ValueError("a toolset has one lifespan, which is declared before serving")
+        self._lifespan = generator
+        return function
+
+    def background(self, function: J) -> J:
+        """Run an `async def` for as long as the server does. It may take the lifespan's value."""
+        with naming(f"the background job {_name_of(function)}"):
+            if not is_async(function) or _required_parameters(function) > 1:
+                raise TypeError("it must be an `async def` with one parameter or none")
+        job = self._on_trio(function)
+        self._jobs.append(job if _required_parameters(function) else lambda _: job())
         return function
 
     def on_release(self, hook: Callable[[Owner], None]) -> Callable[[Owner], None]:
@@ -333,18 +306,16 @@ class Toolset:
         publish: Callable[[Event], None],
         metrics: Metrics,
         *,
-        task_status: trio.TaskStatus[None],
+        task_status: trio.TaskStatus[ToolsetRun],
     ) -> None:
-        """Run the background functions, and give `publish` every change, until cancelled."""
+        """Run the lifespan and the background jobs, and give `publish` every change."""
         for name, read in self._gauges.items():
             metrics.add_gauge(name, read)
+        lifespan = functools.partial(self._enter_lifespan, self._lifespan)
+        run = ToolsetRun(lifespan if self._lifespan else None)
         self._publishers.append(publish)
         try:
-            async with trio.open_nursery() as nursery:
-                for service in self._services:
-                    nursery.start_soon(service)
-                task_status.started()
-                await trio.sleep_forever()
+            await run.run(self._jobs, lambda: task_status.started(run))
         finally:
             self._publishers.remove(publish)
 
@@ -356,6 +327,43 @@ class Toolset:
 
     def busy(self) -> bool:
         return any(check() for check in self._busy_checks)
+
+
+def refuse_repeats(toolsets: Sequence[Toolset]) -> None:
+    """Stop the start if two toolsets declare the same thing, since one would hide the other."""
+    for kind, noun in _NOUNS.items():
+        keys = collections.Counter(key for toolset in toolsets for key in toolset.items[kind])
+        if repeated := [key for key, count in keys.items() if count > 1]:
+            raise UsageError(f"two toolsets have a {noun} named {repeated[0]}")
+
+
+def server_info(toolsets: Sequence[Toolset], settings: Settings) -> Json:
+    """Return the first name and version that a toolset gives. `--name` comes before them."""
+    name = next((each.name for each in toolsets if each.name), settings.name)
+    version = next((each.version for each in toolsets if each.version), VERSION)
+    return {"name": name if settings.name == Settings().name else settings.name, "version": version}
+
+
+def _decorator(kind: str, name: Any, declare: Callable[[Any, str], None]) -> Any:
+    """Return a decorator. If `name` is a function, the parentheses were left out: decorate it."""
+
+    def decorate(function: F, name: str | None = name) -> F:
+        with naming(f"the {kind} {name or _name_of(function)}"):
+            if not name and not hasattr(function, "__name__"):
+                raise TypeError("it needs a name")
+            declare(function, name or function.__name__)
+        return function
+
+    return decorate(name, None) if callable(name) else decorate
+
+
+def _name_of(function: object) -> str:
+    return getattr(function, "__name__", None) or repr(function)
+
+
+def _required_parameters(function: Callable[..., Any]) -> int:
+    parameters = inspect.signature(function).parameters.values()
+    return sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
 
 
 def _call_each(hooks: Sequence[Callable[[Any], None]], argument: object) -> None:

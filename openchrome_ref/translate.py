@@ -16,6 +16,7 @@ _CACHEABLE = frozenset({*LISTS, "resources/read", "server/discover"})
 _STATELESS_FIELDS = frozenset({"resultType", "ttlMs", "cacheScope"})
 # Fields that an older revision lacks move to this key of the result's `_meta`.
 NEWER_KEY = "openchrome/newer"
+WRAPPED_KEY = "result"  # Structured output that is no object is the value of this key.
 _STATELESS_CODES = (
     jsonrpc.HEADER_MISMATCH,
     jsonrpc.MISSING_CAPABILITY,
@@ -114,7 +115,8 @@ def _tool_result(value: Json, revision: Revision) -> Json:
 
 def _is_json_of(block: Json, data: Any) -> bool:
     with contextlib.suppress(RpcError):
-        return bool(jsonrpc.loads(block.get("text", "").encode(errors="replace")) == data)
+        shown = jsonrpc.loads(block.get("text", "").encode(errors="replace"))
+        return data in (shown, {WRAPPED_KEY: shown})
     return False
 
 

@@ -1,11 +1,15 @@
 """The author's API for asyncio. Only `Toolset` and `asgi_app` are not also in `openchrome_ref`."""
 
 from .. import (
+    BlockingCall,
     Call,
+    Content,
     Principal,
+    ResourceContents,
     RpcError,
     Settings,
     ToolError,
+    ToolResult,
     UsageError,
     audio,
     elicit,
@@ -22,11 +26,15 @@ from .serving import serve_asyncio
 from .toolset import AsyncioToolset as Toolset
 
 __all__ = [
+    "BlockingCall",
     "Call",
+    "Content",
     "Principal",
+    "ResourceContents",
     "RpcError",
     "Settings",
     "ToolError",
+    "ToolResult",
     "Toolset",
     "UsageError",
     "asgi_app",

@@ -10,10 +10,11 @@ from urllib.parse import urlsplit
 import attrs
 import trio
 
+from ..declarations.content import image, text
 from ..handler import Call, ToolError
 from ..jsonrpc import Json, without_none
 from ..settings import Settings
-from ..toolset import Toolset, image, text
+from ..toolset import Toolset
 from . import arguments, keyboard, reading
 from .frames import quoted
 from .input import Action, Mouse, action

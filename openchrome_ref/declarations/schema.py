@@ -1,203 +1,314 @@
-"""An attrs class to JSON Schema, and arguments to that class with errors a model can act on."""
+"""A type to its JSON Schema, in the subset that strict hosts accept.
+
+Every array has `items`. Classes are written in place, unless they contain themselves. A union is a
+list of types where that says the same as `anyOf`.
+"""
 
 import contextlib
-import functools
-import operator
+import enum
 import types
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import attrs
-import cattrs
-from cattrs.gen import make_dict_structure_fn
 
-from ..jsonrpc import Json, RpcError, dumps, loads
+from ..input_requests import unused_key
+from ..jsonrpc import Json, dumps, without_none
+from ..translate import without
+from . import hints, keywords, pydantic_types, scalars
+from .hints import NO_DEFAULT, Field
+from .keywords import JSON_TYPES, types_of
+from .serialization import to_json
+from .validation import ClosedProperties
 
-_TYPES: dict[Any, str] = {
-    str: "string",
-    int: "integer",
-    float: "number",
-    bool: "boolean",
-    list: "array",
-    dict: "object",
-}
-_BOUNDS: dict[str, tuple[Callable[[Any, Any], bool], str]] = {
-    "minimum": (operator.ge, "be at least {}"),
-    "maximum": (operator.le, "be at most {}"),
-    "minItems": (lambda value, bound: len(value) >= bound, "have at least {} items"),
-    "maxItems": (lambda value, bound: len(value) <= bound, "have at most {} items"),
-    "minLength": (lambda value, bound: len(value) >= bound, "have at least {} characters"),
-    "maxLength": (lambda value, bound: len(value) <= bound, "have at most {} characters"),
-}
-_MOST_PROBLEMS = 10
+_NULL = {"type": "null"}
+_SCALAR_TYPES = ["string", "number", "boolean", "null"]
+_INTEGER_KEY = {"type": "string", "pattern": "^(0|-?[1-9][0-9]*)$"}
+# pydantic's `min_length` and `max_length` also count items and entries.
+_LENGTH_OF = {"array": "Items", "object": "Properties"}
 
 
 def param(
-    description: str = "", *, default: Any = attrs.NOTHING, header: str | None = None, **schema: Any
+    description: str = "", *, default: Any = NO_DEFAULT, header: str | None = None, **schema: Any
 ) -> Any:
-    """A described field. `header` mirrors it as `Mcp-Param-<header>`.
+    """Describe an argument: in `Annotated`, as a parameter's default, or as an attrs field.
 
-    The other keywords go into its JSON Schema; bounds on value and length are enforced.
+    `header` mirrors it as `Mcp-Param-<header>`. The other keywords go into its JSON Schema, and
+    are enforced.
     """
-
-    def check(_: object, field: "attrs.Attribute[Any]", value: Any) -> None:
-        for keyword in bounds:
-            holds, rule = _BOUNDS[keyword]
-            if value is not None and not holds(value, schema[keyword]):
-                raise ValueError(f"'{field.name}' must {rule.format(schema[keyword])}")
-
-    bounds = [keyword for keyword in schema if keyword in _BOUNDS]
-    schema |= {k: v for k, v in {"description": description, "x-mcp-header": header}.items() if v}
-    return attrs.field(
-        default=default, validator=check if bounds else None, metadata={"schema": schema}
-    )
+    schema |= without_none(description=description or None, **{"x-mcp-header": header})
+    return attrs.field(default=default, metadata={"schema": schema, "default": default})
 
 
-def describe(kind: Any) -> Json:
-    """The JSON Schema of a type, inline and without `anyOf`, which strict hosts refuse."""
-    origin, members = _origin(kind), typing.get_args(kind)
-    if kind is Any:
-        return {}
-    if attrs.has(kind):
-        return _describe_class(kind)
-    if origin is Literal:
-        return {"type": _TYPES[type(members[0])], "enum": list(members)}
-    if (inner := _optional(kind)) is not None:
-        schema = describe(inner)
-        schema |= {"enum": [*schema["enum"], None]} if "enum" in schema else {}
-        return schema | {"type": [schema["type"], "null"]} if schema else schema
-    if origin is list:
-        return {"type": "array", "items": describe(members[0] if members else Any)}
-    if origin is dict and members and members[1] is not Any:
-        return {"type": "object", "additionalProperties": describe(members[1])}
-    if origin in _TYPES:
-        return {"type": _TYPES[origin]}
-    raise TypeError(f"{kind} has no JSON Schema: use JSON's types, Literal or an attrs class")
+def describe(hint: Any, *, for_results: bool = False) -> Json:
+    """Return the schema of a type. TypeError names what is not supported."""
+    describer = Describer(for_results)
+    return describer.finish(describer.describe(hint))
 
 
-def _origin(kind: Any) -> Any:
-    return typing.get_origin(kind) or kind
+def describe_fields(fields: Sequence[Field]) -> Json:
+    """Return the schema of an object that has these fields."""
+    describer = Describer(for_results=False)
+    return describer.finish(describer.describe_object(fields))
 
 
-def _optional(kind: Any) -> Any:
-    """T, if `kind` is `T | None`."""
-    if typing.get_origin(kind) in (typing.Union, types.UnionType):
-        match [member for member in typing.get_args(kind) if member is not types.NoneType]:
-            case [member]:
-                return member
-    return None
-
-
-def _describe_class(kind: type) -> Json:
-    fields = attrs.fields(attrs.resolve_types(kind))
-    properties = {}
-    for field in fields:
-        inner = _optional(field.type) if field.default is None else None
-        properties[field.name] = describe(inner or field.type) | field.metadata.get("schema", {})
-        if field.default and type(field.default) in _TYPES:
-            properties[field.name]["default"] = field.default
-    required = [field.name for field in fields if field.default is attrs.NOTHING]
-    return {"type": "object", "properties": properties} | (
-        {"required": required} if required else {}
-    )
-
-
-def unstructure(value: Any) -> Json:
-    """An attrs instance as the JSON that `describe` promises for its class."""
-    return attrs.asdict(value, filter=lambda field, v: v is not None or field.default is not None)
-
-
-def structure(arguments: Json, kind: Any) -> Any:
-    """The arguments as a `kind`. ValueError says everything that is wrong with them."""
+@contextlib.contextmanager
+def naming(subject: str) -> Iterator[None]:
+    """Put the subject before the text of a mistake in a declaration."""
     try:
-        return _reader(kind)(arguments, kind)
-    except (cattrs.BaseValidationError, ValueError) as error:
-        problems = list(_problems(error, ""))
-    missing = [path for path, problem in problems if problem is None][:_MOST_PROBLEMS]
-    wrong = [
-        f"Invalid argument '{path}': {problem}" if path else problem
-        for path, problem in problems[:_MOST_PROBLEMS]
-        if problem is not None
-    ]
-    lacks = [f"Missing required argument(s): {', '.join(missing)}"] if missing else []
-    raise ValueError(". ".join(lacks + wrong))
+        yield
+    except (TypeError, ValueError) as error:
+        cls = TypeError if isinstance(error, TypeError) else ValueError
+        raise cls(f"{subject}: {error}") from None
+    except RecursionError:
+        raise TypeError(f"{subject}: only a class may contain itself") from None
 
 
-def _problems(error: BaseException, path: str) -> Iterator[tuple[str, str | None]]:
-    if not isinstance(error, cattrs.BaseValidationError):
-        yield path, None if isinstance(error, KeyError) else str(error)
-        return
-    for inner in error.exceptions:
-        step = ""
-        for note in getattr(inner, "__notes__", ()):
-            if isinstance(note, cattrs.AttributeValidationNote):
-                step = f".{note.name}"
-            elif isinstance(note, cattrs.IterableValidationNote):
-                step = f"[{note.index}]"
-        yield from _problems(inner, (path + step).lstrip("."))
+class Describer:
+    """Makes one schema, and collects the `$defs` of its recursive classes."""
+
+    def __init__(self, for_results: bool) -> None:
+        self._for_results = for_results
+        self._enclosing: list[Any] = []  # The classes that are being described.
+        self._recursive: dict[Any, str] = {}  # Each has a name in `$defs`.
+        self._definitions: Json = {}
+
+    def finish(self, schema: Json) -> Json:
+        if "$ref" in schema:  # The root is always written in place.
+            definition = self._definitions[schema["$ref"].rpartition("/")[2]]
+            schema = definition | without(schema, "$ref")
+        return schema | {"$defs": self._definitions} if self._definitions else schema
+
+    def describe(self, hint: Any, *, without_null: bool = False) -> Json:
+        bare, metadata = hints.unwrap(hint)
+        by_pydantic = pydantic_types.converts(hint)
+        if by_pydantic:
+            given = pydantic_types.schema_of(hint, for_results=self._for_results)
+            schema: Json = self._adopt(without(given, "$defs"), given.get("$defs", {}))
+        elif hints.is_union(bare):
+            members = typing.get_args(bare)
+            kept = [each for each in members if not (without_null and each is types.NoneType)]
+            schema = _union([self.describe(member) for member in kept])
+        else:
+            schema = self._describe_bare(bare)
+        for each in metadata:
+            if isinstance(each, hints.Keywords):
+                schema = keywords.narrow(schema, each.schema)
+            elif declared := hints.param_of(each):
+                schema = keywords.narrow(schema, declared["schema"])
+            elif isinstance(each, str):
+                schema = schema | {"description": each}
+            elif not by_pydantic:
+                schema = _constrain(schema, pydantic_types.keywords_of(each) or {})
+        return schema
+
+    def _describe_bare(self, hint: Any) -> Json:
+        origin = hints.origin_of(hint)
+        if hint is Any:
+            return {}
+        if origin is Literal:
+            return _choices(typing.get_args(hint))
+        if isinstance(hint, enum.EnumType):
+            return _choices(list(hint))
+        if scalar := scalars.find(hint):
+            return self._promised(scalar.schema)
+        if hints.has_fields(hint):
+            return self._once(hint, origin.__name__, lambda: self._describe_class(hint))
+        if members := hints.tuple_members(hint):
+            return self._describe_tuple(members)
+        if origin in hints.SEQUENCES:
+            return {"type": "array", "items": self.describe(hints.item_types(hint, 1)[0])}
+        if origin in hints.SETS:
+            return self._describe_set(*hints.item_types(hint, 1))
+        if origin in hints.MAPPINGS:
+            return self._describe_mapping(*hints.item_types(hint, 2))
+        if origin in JSON_TYPES:
+            return {"type": JSON_TYPES[origin]}
+        raise TypeError(f"the type {hints.name_of(hint)} is not supported")
+
+    def _promised(self, schema: Json) -> Json:
+        if self._for_results and schema.get("format") in scalars.NOT_PROMISED_IN_RESULTS:
+            return without(schema, "format")
+        return dict(schema)
+
+    def _describe_tuple(self, members: tuple[Any, ...]) -> Json:
+        if members[-1] is ...:
+            return {"type": "array", "items": self.describe(members[0])}
+        schemas = [self.describe(member) for member in members]
+        schema: Json = {"type": "array", "items": _union(schemas)}
+        if any(each != schemas[0] for each in schemas):
+            schema["prefixItems"] = schemas
+        return schema | {"minItems": len(schemas), "maxItems": len(schemas)}
+
+    def _describe_set(self, item: Any) -> Json:
+        if not _is_hashable(item):
+            raise TypeError(f"a set cannot hold {hints.name_of(item)}, which is not hashable")
+        items = self.describe(item) or ({} if self._for_results else {"type": _SCALAR_TYPES})
+        return {"type": "array", "items": items, "uniqueItems": True}
+
+    def _describe_mapping(self, key: Any, value: Any) -> Json:
+        names, schema = self.describe(key), dict[str, Any](type="object")
+        if names == {"type": "integer"}:
+            names = _INTEGER_KEY
+        if names and "string" not in types_of(names):
+            raise TypeError(f"the keys of a JSON object cannot be {hints.name_of(key)}")
+        if names.keys() - {"type"}:
+            schema["propertyNames"] = names
+        if values := self.describe(value):
+            schema["additionalProperties"] = values
+        return schema
+
+    def _once(self, key: Any, name: str, make: typing.Callable[[], Json]) -> Json:
+        """Return a class's schema, or a reference to it if the class contains itself."""
+        if key in self._enclosing and key not in self._recursive:
+            self._recursive[key] = unused_key(name, self._recursive.values())
+        if key not in self._recursive:
+            self._enclosing.append(key)
+            schema = make()
+            self._enclosing.pop()
+            if key not in self._recursive:
+                return schema
+            self._definitions[self._recursive[key]] = schema
+        name = self._recursive[key]
+        is_class = not isinstance(key, tuple)
+        return {"$ref": f"#/$defs/{name}"} | ({"type": "object"} if is_class else {})
+
+    def _describe_class(self, hint: Any) -> Json:
+        cls = hints.origin_of(hint)
+        with naming(cls.__name__):
+            fields = [f for f in hints.fields_of(hint) if f.is_argument or self._for_results]
+            for field in fields:
+                _refuse_misplaced_default(field)
+            if attrs.has(cls):  # Hosts pay for each word, and an empty default goes without saying.
+                fields = [_without_empty_default(field) for field in fields]
+            is_field = any(field.name == "ignored" for field in hints.fields_of(hint))
+            return self.describe_object(fields, () if is_field else getattr(cls, "ignored", ()))
+
+    def describe_object(self, fields: Sequence[Field], ignored: Sequence[str] = ()) -> Json:
+        properties = {}
+        for field in fields:
+            with naming(f"'{field.name}'"):
+                schema = self.describe(field.hint, without_null=field.default is None)
+            properties[field.name] = schema | _listed_default(field.default)
+        schema = {"type": "object", "properties": properties}
+        if required := [field.name for field in fields if field.required]:
+            schema["required"] = required
+        if self._for_results:
+            return schema
+        if ignored:
+            return schema | {"properties": ClosedProperties(properties, ignored)}
+        return schema | {"additionalProperties": False}
+
+    def _adopt(self, schema: Any, definitions: Json) -> Any:
+        """Rewrite one of pydantic's schemas in the same subset as the others."""
+        if not isinstance(schema, dict):
+            return schema
+        adopted = self._promised(without(schema, "$ref", "anyOf", "oneOf", "discriminator"))
+        for keyword in adopted.keys() & {"items", "additionalProperties", "propertyNames"}:
+            adopted[keyword] = self._adopt(schema[keyword], definitions)
+        for keyword in adopted.keys() & {"properties", "patternProperties"}:
+            pairs = schema[keyword].items()
+            adopted[keyword] = {name: self._adopt(each, definitions) for name, each in pairs}
+        for keyword in adopted.keys() & {"prefixItems", "allOf"}:
+            adopted[keyword] = [self._adopt(each, definitions) for each in schema[keyword]]
+        if schema.get("type") == "array" and "items" not in schema:
+            adopted["items"] = _union(adopted.get("prefixItems") or [{}])
+        if members := schema.get("anyOf") or schema.get("oneOf"):
+            return _union([self._adopt(each, definitions) for each in members]) | adopted
+        if "$ref" in schema:
+            name = schema["$ref"].rpartition("/")[2]
+            target = definitions[name]
+            key = (name, dumps(target))  # Two models may have one name.
+            inner = self._once(key, name, lambda: self._adopt(target, definitions))
+            return without_none(type=target.get("type")) | inner | adopted
+        return adopted
 
 
-def _coerce(value: Any, kind: type) -> Any:
-    """The value as that JSON type. Hosts send untyped values as strings, and models the reverse."""
-    if type(value) is kind:
-        return value
-    given = value
-    if type(value) is str:
-        with contextlib.suppress(RpcError):
-            value = loads((value.lower() if kind is bool else value).encode(errors="replace"))
-    if kind is str and type(value) in (int, float, bool):
-        return dumps(value).decode()
-    if type(value) is kind or (kind is float and type(value) is int):
-        return value
-    if kind is int and type(value) is float and value.is_integer():
-        return int(value)
-    raise ValueError(f"expected {_TYPES[kind]}, got {dumps(given)[:80].decode()}")
+def _constrain(schema: Json, constraints: Json) -> Json:
+    """Add the keywords of pydantic's `Field`, whose lengths mean what `len` does."""
+    lengths = {
+        name: constraints[name] for name in ("minLength", "maxLength") if name in constraints
+    }
+    if lengths and "contentEncoding" in schema:
+        raise TypeError("the length of bytes cannot be listed; give param the length of the Base64")
+    renamed = {
+        name.replace("Length", _LENGTH_OF[type]): length
+        for type in types_of(schema)
+        if type in _LENGTH_OF
+        for name, length in lengths.items()
+    }
+    if renamed and "string" not in types_of(schema):
+        constraints = without(constraints, *lengths)
+    return keywords.narrow(schema, constraints | renamed)
 
 
-def _choose(value: Any, kind: Any) -> Any:
-    choices = typing.get_args(kind)
-    for choice in choices:
-        if str(choice).lower() == str(value).strip().lower():
-            return choice
-    wanted = ", ".join(map(str, choices))
-    raise ValueError(f"expected one of {wanted}, got {dumps(value)[:80].decode()}")
+def _choices(values: Sequence[Any]) -> Json:
+    choices = [value.value if isinstance(value, enum.Enum) else value for value in values]
+    if not choices or not all(
+        JSON_TYPES.get(type(each)) in (*_SCALAR_TYPES, "integer") for each in choices
+    ):
+        raise TypeError(f"choices must be strings, numbers, booleans or None, and not {choices!r}")
+    return _with_types([JSON_TYPES[type(choice)] for choice in choices]) | {"enum": choices}
 
 
-def _class_reader(kind: type) -> Callable[[Any, Any], Any]:
-    fields = attrs.fields_dict(attrs.resolve_types(kind))
-    read: Callable[[Any, Any], Any] = make_dict_structure_fn(kind, _converter)
-    known = frozenset(fields) | getattr(kind, "ignored", frozenset())
-    optional = {name for name, field in fields.items() if field.default is not attrs.NOTHING}
-
-    def reader(value: Any, _: Any) -> Any:
-        value = _coerce(value, dict)
-        if not known.issuperset(value):
-            unknown = ", ".join([name[:80] for name in value if name not in known][:_MOST_PROBLEMS])
-            known_names = ", ".join(fields) or "none"
-            raise ValueError(f"Unsupported argument(s): {unknown}. Supported: {known_names}")
-        if optional and None in value.values():  # Models send null for what they leave out.
-            value = {k: v for k, v in value.items() if v is not None or k not in optional}
-        return read(value, kind)
-
-    return reader
+def _with_types(names: Sequence[str]) -> Json:
+    unique = [name for name in dict.fromkeys(names) if name != "integer" or "number" not in names]
+    return {"type": unique[0] if len(unique) == 1 else unique}
 
 
-def _container_reader(kind: Any) -> Callable[[Any, Any], Any]:
-    read = _containers[_origin(kind)](kind)
-    return lambda value, _: read(_coerce(value, _origin(kind)), kind)
+def _union(schemas: Sequence[Json]) -> Json:
+    members = [each for index, each in enumerate(schemas) if each not in schemas[:index]]
+    if len(members) == 1 or {} in members:
+        return members[0] if len(members) == 1 else {}
+    if not all("type" in member for member in members):
+        return {"anyOf": members}
+    names = [name for member in members for name in types_of(member)]
+    typed = _with_types(names)
+    if all(member.keys() == {"type"} for member in members):
+        return typed
+    others = [member for member in members if member != _NULL]
+    if all("enum" in member for member in others) and (
+        len(others) == 1 or all(member.keys() == {"type", "enum"} for member in others)
+    ):
+        choices = [choice for member in members for choice in member.get("enum", [None])]
+        return (
+            others[0] | typed | {"enum": list({keywords.identity(c): c for c in choices}.values())}
+        )
+    # Most keywords apply to one type alone, so members of different types can share a schema.
+    types_differ = len(types_of(typed)) == len(names)
+    if types_differ and not any(m.keys() & {"enum", "const", "$ref", "anyOf"} for m in members):
+        return {name: value for member in members for name, value in member.items()} | typed
+    return typed | {"anyOf": members}
 
 
-_converter = cattrs.Converter()
-_containers: dict[type, Callable[[Any], Callable[[Any, Any], Any]]] = {
-    list: lambda kind: cattrs.cols.list_structure_factory(kind, _converter),
-    dict: lambda kind: cattrs.cols.mapping_structure_factory(kind, _converter),
-}
-for _kind in (str, int, float, bool):
-    _converter.register_structure_hook(_kind, _coerce)
-_converter.register_structure_hook_func(lambda kind: _origin(kind) is Literal, _choose)
-_converter.register_structure_hook_factory(attrs.has, _class_reader)
-_converter.register_structure_hook_factory(
-    lambda kind: _origin(kind) in _containers, _container_reader
-)
-_reader = functools.lru_cache(4096)(_converter.get_structure_hook)
+def _is_hashable(hint: Any) -> bool:
+    for member in hints.alternatives(hint):
+        origin = hints.origin_of(member)
+        if origin in (*hints.SEQUENCES, *hints.MAPPINGS) or origin.__hash__ is None:
+            return False
+        if not all(map(_is_hashable, hints.tuple_members(member) or ())):
+            return False
+    return True
+
+
+def _listed_default(default: Any) -> Json:
+    if default is not None and default is not NO_DEFAULT:
+        with contextlib.suppress(TypeError, ValueError):  # The default may be a private marker.
+            dumps(listed := to_json(default))
+            return {"default": listed}
+    return {}
+
+
+def _without_empty_default(field: Field) -> Field:
+    return field if field.default is None or field.default else field._replace(default=NO_DEFAULT)
+
+
+def _refuse_misplaced_default(field: Field) -> None:
+    if hints.param_of(field.default) or pydantic_types.is_field(field.default):
+        raise TypeError(f"'{field.name}': in this class, write Annotated[the type, param(...)]")
+    for each in hints.unwrap(field.hint)[1]:
+        declared = hints.param_of(each)
+        has_default = pydantic_types.is_field(each) and not each.is_required()
+        if has_default or (declared and declared["default"] is not NO_DEFAULT):
+            raise TypeError(f"'{field.name}': in a class, give the default after '='")

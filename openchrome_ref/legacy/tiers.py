@@ -6,27 +6,19 @@ Only a session can have a tier, because only a session is remembered between req
 import json
 import weakref
 from collections.abc import Awaitable
-from typing import Literal
+from typing import Annotated, Literal
 
-import attrs
-
+from ..declarations.items import Item
 from ..declarations.schema import param
 from ..events import LIST_EVENTS
 from ..handler import Call, Handler
 from ..jsonrpc import Json
 from ..server import Server
-from ..toolset import Item, Toolset
+from ..toolset import Toolset
 from .sessions import Session
 
 TOP_TIER = 3
 EXPAND_TOOLS = "expand_tools"
-
-
-@attrs.frozen
-class ExpandTools:
-    """The arguments of `expand_tools`."""
-
-    tier: Literal["2", "3"] = param("The tier to show")
 
 
 class Tiers:
@@ -75,14 +67,16 @@ class Tiers:
         toolset = Toolset()
 
         @toolset.tool(read_only=True)
-        async def expand_tools(call: Call, args: ExpandTools) -> str:
+        async def expand_tools(
+            call: Call, tier: Annotated[Literal["2", "3"], param("The tier to show")]
+        ) -> str:
             """Show more tools. Tier 2 adds the specialist ones, and tier 3 shows all."""
             before = _listings(server, call, self._tier(session))
-            self._raise(session, int(args.tier))
-            tier = self._tier(session)
-            shown = _listings(server, call, tier)
-            count = len(shown) + (tier < TOP_TIER)  # This tool is listed below the top tier.
-            report = f"Tool tier expanded to {tier}. Now exposing {count} tools."
+            self._raise(session, int(tier))
+            reached = self._tier(session)
+            shown = _listings(server, call, reached)
+            count = len(shown) + (reached < TOP_TIER)  # This tool is listed below the top tier.
+            report = f"Tool tier expanded to {reached}. Now exposing {count} tools."
             added = [listing for listing in shown if listing not in before]
             return f"{report}\n\n{json.dumps(added)}" if added else report
 

@@ -26,7 +26,7 @@ def test_failures_that_a_model_can_act_on(connect, revision):
         ("link", {"x": 1}, "Error: Unsupported argument(s): x. Supported: none"),
         ("crash", {"name": "oops"}, "Error: ZeroDivisionError: oops"),
         ("crash_in_nursery", {}, "from inside"),
-        ("misfit", {}, "Error: ValueError: Invalid argument 'seconds'"),
+        ("misfit", {}, "Error: TypeError: the result does not fit the output schema"),
         ("exits", {}, "Error: SystemExit: 3"),
         ("not_json", {}, "Error: ValueError: Out of range float"),
     ]:

@@ -1,11 +1,15 @@
+"""Schemas, and how arguments are read: valid ones unchanged, and others repaired or refused."""
+
 from typing import Any, ClassVar, Literal
 
 import attrs
 import jsonschema
 import pytest
 
-from openchrome_ref import Call, Toolset, param
+from openchrome_ref import param
 from openchrome_ref.declarations import schema
+from openchrome_ref.declarations.serialization import to_json
+from openchrome_ref.declarations.signatures import Signature
 
 
 @attrs.frozen
@@ -28,6 +32,12 @@ class Arguments:
     anything: Any = None
 
 
+def read(given):
+    def tool(call, args: Arguments): ...
+
+    return Signature(tool).read(given)[0][0]
+
+
 def test_the_schema_is_plain_and_describes_the_instances():
     described = schema.describe(Arguments)
     jsonschema.Draft202012Validator.check_schema(described)
@@ -39,7 +49,7 @@ def test_the_schema_is_plain_and_describes_the_instances():
         "default": 3,
     }
     assert described["properties"]["ratio"] == {"type": "number"}
-    value = schema.unstructure(Arguments(url="u", points=[Point(1)], gaps=[1, None]))
+    value = to_json(Arguments(url="u", points=[Point(1)], gaps=[1, None]))
     jsonschema.validate(value, described)
 
 
@@ -60,7 +70,7 @@ def test_the_schema_is_plain_and_describes_the_instances():
     ],
 )
 def test_values_are_read_as_hosts_send_them(given, field, value):
-    assert getattr(schema.structure({"url": "u"} | given, Arguments), field) == value
+    assert getattr(read({"url": "u"} | given), field) == value
 
 
 @pytest.mark.parametrize(
@@ -80,23 +90,5 @@ def test_values_are_read_as_hosts_send_them(given, field, value):
 )
 def test_errors_name_the_argument(given, message):
     with pytest.raises(ValueError) as raised:
-        schema.structure({"url": "u"} | given, Arguments)
+        read({"url": "u"} | given)
     assert str(raised.value).startswith(message)
-
-
-def test_mistakes_in_a_declaration_fail_at_once():
-    def blocking(call: Call): ...
-    async def untyped(call, args): ...
-    async def fine(call: Call): ...
-
-    tools = Toolset()
-    with pytest.raises(TypeError, match="async"):
-        tools.tool()(blocking)
-    with pytest.raises(TypeError, match="attrs class"):
-        tools.tool()(untyped)
-    with pytest.raises(TypeError, match="parentheses"):
-        tools.tool(fine)
-    with pytest.raises(ValueError, match="letters"):
-        tools.tool("two words")(fine)
-    with pytest.raises(ValueError, match="template"):
-        tools.resource("a://{?query}")(fine)

@@ -7,7 +7,7 @@ from pathlib import Path
 import attrs
 import trio
 
-from openchrome_ref import Call, ToolError, Toolset, elicit
+from openchrome_ref import Call, ToolError, ToolResult, Toolset, elicit
 
 print("a banner, printed on import")
 tools = Toolset("Tools for the tests.")
@@ -102,8 +102,8 @@ async def numbers(call: Call) -> list[int]:
 
 
 @tools.tool()
-async def only_structured(call: Call) -> dict:
-    return {"content": [], "structuredContent": {"a": 1}}
+async def only_structured(call: Call) -> ToolResult:
+    return ToolResult(structured={"a": 1})
 
 
 @tools.tool()

@@ -1,0 +1,187 @@
+"""JSON that fits a type's schema to a value of that type. cattrs and pydantic do most of it."""
+
+import collections.abc
+import enum
+import functools
+import typing
+from collections.abc import Callable, Sequence
+from types import GenericAlias
+from typing import Any, Literal
+
+from ..handler import ToolError
+from ..jsonrpc import Json
+from . import hints, pydantic_types, scalars, schema
+from .hints import Field
+from .keywords import JSON_TYPES, identity
+from .validation import INVALID, MAX_PROBLEMS, Mismatch, Problem, Validator
+
+Convert = Callable[[Any], Any]
+
+_CONCRETE = {
+    set: set,
+    frozenset: frozenset,
+    collections.abc.Set: frozenset,
+    collections.abc.MutableSet: set,
+}
+
+
+def is_json(hint: Any) -> bool:
+    """Whether a checked JSON value already has this type."""
+    bare, _ = hints.unwrap(hint)
+    origin, members = hints.origin_of(bare), typing.get_args(bare)
+    if pydantic_types.converts(hint):
+        return False
+    if origin is Literal:
+        return not any(isinstance(member, enum.Enum) for member in members)
+    if origin in hints.MAPPINGS and members and hints.unwrap(members[0])[0] is int:
+        return False
+    if hints.is_union(bare) or origin in hints.SEQUENCES or origin in hints.MAPPINGS:
+        return all(map(is_json, members))
+    return bare is Any or bare in JSON_TYPES
+
+
+def converter(hint: Any) -> Convert:
+    """Return a function from checked JSON to the type. It raises Mismatch."""
+    bare, _ = hints.unwrap(hint)
+    if is_json(hint):
+        return _unchanged
+    if pydantic_types.converts(hint):
+        return pydantic_types.converter(hint)
+    if hints.is_union(bare):
+        return _union_converter(typing.get_args(bare))
+    if hints.has_fields(bare):
+        return _class_converter(bare)
+    if scalar := scalars.find(bare):
+        return _explaining(functools.partial(scalar.read, bare))
+    if hints.origin_of(bare) is Literal:
+        members = {identity(getattr(each, "value", each)): each for each in typing.get_args(bare)}
+        return lambda value: members[identity(value)]
+    return _explaining(_by_cattrs(bare))
+
+
+def fields_converter(fields: Sequence[Field]) -> Callable[[Json], Json]:
+    """Return a function from a checked object to the keywords of a call."""
+    steps = {
+        field.name: (field.keyword, converter(field.hint))
+        for field in fields
+        if field.keyword != field.name or not is_json(field.hint)
+    }
+
+    def convert(checked: Json) -> Json:
+        keywords = dict(checked)
+        for name, (keyword, convert_field) in steps.items():
+            if name in checked:
+                try:
+                    keywords[keyword] = convert_field(keywords.pop(name))
+                except Mismatch as mismatch:
+                    raise Mismatch(mismatch.below(f".{name}")) from None
+        return keywords
+
+    return convert if steps else _unchanged
+
+
+def _unchanged(value: Any) -> Any:
+    return value
+
+
+def _class_converter(hint: Any) -> Convert:
+    cls = hints.origin_of(hint)
+
+    @functools.cache  # A class may contain itself, so its fields wait for the first value.
+    def keywords_converter() -> Callable[[Json], Json]:
+        return fields_converter([field for field in hints.fields_of(hint) if field.is_argument])
+
+    def convert(value: Json) -> Any:
+        keywords = keywords_converter()(value)
+        try:
+            return cls(**keywords)
+        except Exception as error:  # The class's own validators refused the value.
+            raise Mismatch(_problems(error)) from None
+
+    return convert
+
+
+def _union_converter(members: Sequence[Any]) -> Convert:
+    """A value goes to the first member that it fits. JSON's own types come first."""
+    others = [member for member in members if member is not type(None)]
+    if len(others) == 1:
+        convert_other = converter(others[0])
+        return lambda value: None if value is None else convert_other(value)
+    ordered = sorted(members, key=is_json, reverse=True)
+    choices = [(Validator(schema.describe(member)), converter(member)) for member in ordered]
+
+    def convert(value: Any) -> Any:
+        refusal = Mismatch([Problem(INVALID, "it fits no member of the union")])
+        for validator, convert_member in choices:
+            try:
+                checked = validator.check(value)
+            except Mismatch:
+                continue
+            try:
+                return convert_member(checked)
+            except Mismatch as mismatch:
+                if any(problem.path for problem in mismatch.problems):
+                    raise  # To try the other members at every depth would take exponential time.
+                refusal = mismatch
+        raise refusal
+
+    return convert
+
+
+def _by_cattrs(hint: Any) -> Convert:
+    """Convert an enum or a collection. cattrs is imported here, as most servers never need it."""
+    import cattrs
+
+    library = cattrs.Converter()
+
+    def item(member: Any) -> Any:
+        """Return a stand-in type, for which cattrs comes back to `converter`."""
+        stand_in, convert = type("Item", (), {}), converter(member)
+        library.register_structure_hook(stand_in, lambda value, _: convert(value))
+        return stand_in
+
+    origin, target = hints.origin_of(hint), hint
+    if members := hints.tuple_members(hint):
+        target = GenericAlias(tuple, tuple(each if each is ... else item(each) for each in members))
+    elif origin in hints.MAPPINGS:
+        key, value = hints.item_types(hint, 2)
+        target = GenericAlias(
+            dict, (int if hints.unwrap(key)[0] is int else item(key), item(value))
+        )
+    elif origin in hints.SETS or origin in hints.SEQUENCES:
+        target = GenericAlias(_CONCRETE.get(origin, list), item(hints.item_types(hint, 1)[0]))
+    hook = library.get_structure_hook(target)
+    if members and origin is not tuple:  # It is a NamedTuple.
+        return lambda value: origin(*hook(value, target))
+    return lambda value: hook(value, target)
+
+
+def _explaining(convert: Convert) -> Convert:
+    def explained(value: Any) -> Any:
+        try:
+            return convert(value)
+        except Exception as error:
+            raise Mismatch(_problems(error)) from None
+
+    return explained
+
+
+def _problems(error: Exception) -> list[Problem]:
+    """Return what an exception says about a value. Raise one that is no fault of the value."""
+    if isinstance(error, Mismatch):
+        return error.problems
+    if isinstance(error, ExceptionGroup):  # cattrs notes each item's index on its exception.
+        return [
+            problem
+            for inner in error.exceptions[:MAX_PROBLEMS]
+            for problem in Mismatch(_problems(inner)).below(_step_to(inner))
+        ]
+    if isinstance(error, ValueError | TypeError | OverflowError | ToolError):
+        return [Problem(INVALID, str(error.args[0] if error.args else "it was refused"))]
+    raise error
+
+
+def _step_to(error: Exception) -> str:
+    notes = getattr(error, "__notes__", ())
+    indexes = [note.index for note in notes if type(note).__name__ == "IterableValidationNote"]
+    return f"[{str(indexes[-1])[:80]}]" if indexes else ""

@@ -1,0 +1,109 @@
+"""A declared tool, prompt or resource: what is listed, and how its function is called."""
+
+import functools
+import itertools
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from .. import mcp_headers
+from ..handler import Call
+from ..jsonrpc import Json, dumps, without_none
+from . import protocol_schemas, results
+from .lifespans import ToolsetRun
+from .results import ToolOutput
+from .signatures import Arguments, Signature
+from .uri_templates import UriTemplate
+
+_order = itertools.count(1)
+
+
+class Completer:
+    """The source of one argument's completions: its values, or a function that gives them."""
+
+    def __init__(self, source: Any, is_async: bool = False) -> None:
+        self._source = source if callable(source) else results.completion_values(source)
+        self._is_async = is_async
+
+    async def complete(self, run: ToolsetRun, call: Call, typed: str) -> list[str]:
+        source = self._source
+        if not callable(source):
+            return [value for value in source if value.casefold().startswith(typed.casefold())]
+        if self._is_async:
+            values = await run.call(call, source, call, typed)
+        else:
+            values = await run.call(call, run.threads.run, lambda given: source(given, typed), call)
+        return results.completion_values(values)
+
+
+@attrs.frozen(kw_only=True)
+class Item:
+    """A declared function. `listing` is what its list method shows."""
+
+    toolset: object
+    listing: Json
+    function: Callable[..., Any]
+    signature: Signature
+    order: int = attrs.Factory(_order.__next__)
+    scope: str = "read"
+    tier: int = 1
+    output: ToolOutput = attrs.field(default=ToolOutput(Any, None))
+    mirrors: mcp_headers.Mirrors = ()
+    completers: Mapping[str, Completer] = attrs.Factory(dict)
+    template: UriTemplate | None = None
+    cache: Json = attrs.Factory(dict)
+
+    def normalize_arguments(self, given: Json) -> Json:
+        """Return the arguments as JSON, with the values that the function will get."""
+        try:
+            return self.signature.normalize(given)
+        except ValueError:  # The function will not run, and the call's result will say why.
+            return given
+
+    def invoke(self, run: ToolsetRun, call: Call, arguments: Arguments) -> Awaitable[Any]:
+        apply = self.signature.apply
+        if self.signature.is_async:
+            return run.call(call, apply, self.function, call, arguments)
+        work = functools.partial(apply, self.function, arguments=arguments)
+        return run.call(call, run.threads.run, work, call)
+
+    async def complete(self, run: ToolsetRun, call: Call, argument: str, typed: str) -> list[str]:
+        completer = self.completers.get(argument)
+        return await completer.complete(run, call, typed) if completer else []
+
+    def prompt_result(self, value: Any) -> Json:
+        messages = results.prompt_messages(value)
+        return without_none(description=self.listing.get("description"), messages=messages)
+
+    def resource_result(self, uri: str, value: Any) -> Json:
+        return {"contents": results.resource_contents(value, uri, self.listing.get("mimeType"))}
+
+
+def listing(kind: str, name: str, signature: Signature, fields: Json) -> Json:
+    """Return what a list method shows. Raise if an option would make the whole list invalid."""
+    shown = without_none(**{"name": name, "description": signature.description or None, **fields})
+    for option, value in shown.items():
+        try:
+            dumps(value)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise TypeError(f"JSON cannot carry the option {option}: {error}") from None
+    return protocol_schemas.checked(kind, shown)
+
+
+def prompt_arguments(signature: Signature) -> list[Json]:
+    required: Sequence[str] = signature.schema.get("required", ())
+    return [
+        without_none(name=name, description=field.get("description"), title=field.get("title"))
+        | {"required": name in required}
+        for name, field in signature.schema.get("properties", {}).items()
+    ]
+
+
+def choice_completers(signature: Signature) -> dict[str, Completer]:
+    """An argument that is an Enum or a Literal completes to its choices."""
+    return {
+        name: Completer([str(choice) for choice in field["enum"] if choice is not None])
+        for name, field in signature.schema.get("properties", {}).items()
+        if "enum" in field
+    }

@@ -1,0 +1,186 @@
+"""The JSON Schema keywords that narrow a type: how each is tested, and where it may be declared."""
+
+import functools
+import operator
+import re
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from ..jsonrpc import Json, dumps
+from . import scalars
+
+Test = Callable[[Any], object]
+
+JSON_TYPES: dict[type, str] = {
+    str: "string",
+    int: "integer",
+    float: "number",
+    bool: "boolean",
+    list: "array",
+    dict: "object",
+    type(None): "null",
+}
+# For each bound: the type that it applies to, its comparison, and what a value must do.
+_BOUNDS: dict[str, tuple[str, Callable[[Any, Any], bool], str]] = {
+    "minimum": ("number", operator.ge, "be at least {}"),
+    "maximum": ("number", operator.le, "be at most {}"),
+    "exclusiveMinimum": ("number", operator.gt, "be greater than {}"),
+    "exclusiveMaximum": ("number", operator.lt, "be less than {}"),
+    "minLength": ("string", operator.ge, "have at least {} characters"),
+    "maxLength": ("string", operator.le, "have at most {} characters"),
+    "minItems": ("array", operator.ge, "have at least {} items"),
+    "maxItems": ("array", operator.le, "have at most {} items"),
+    "minProperties": ("object", operator.ge, "have at least {} entries"),
+    "maxProperties": ("object", operator.le, "have at most {} entries"),
+}
+_APPLIES_TO = {keyword: bound[0] for keyword, bound in _BOUNDS.items()} | {
+    "multipleOf": "number",
+    "format": "string",
+    "pattern": "string",
+    "uniqueItems": "array",
+    "items": "array",
+    "properties": "object",
+    "required": "object",
+    "additionalProperties": "object",
+}
+_ANNOTATIONS = (
+    *("title", "description", "default", "examples", "deprecated"),
+    *("readOnly", "writeOnly", "$comment", "contentMediaType"),
+)
+
+
+def types_of(schema: Json) -> list[str]:
+    """Return the JSON types that a schema names. With none, it allows any."""
+    named = schema.get("type", [])
+    return [named] if isinstance(named, str) else list(named)
+
+
+def identity(value: Any) -> Hashable:
+    """Return a key under which JSON's equal values are equal: 1 is 1.0, but is not true."""
+    if isinstance(value, list):
+        return tuple(map(identity, value))
+    if isinstance(value, dict):
+        return frozenset((name, identity(each)) for name, each in value.items())
+    return (bool, value) if isinstance(value, bool) else value
+
+
+# Testing values
+
+
+def rules(schema: Json) -> dict[type, list[tuple[Test, str]]]:
+    """For each class of JSON value, return its tests, each with what the value must do."""
+    found: dict[type, list[tuple[Test, str]]] = {}
+    for keyword, applies_to in _APPLIES_TO.items():  # So a length is tested before a pattern.
+        if keyword in schema and (rule := _rule(keyword, schema[keyword])):
+            for cls, name in JSON_TYPES.items():
+                if name == applies_to or (cls is int and applies_to == "number"):
+                    found.setdefault(cls, []).append(rule)
+    if scalars.is_decimal(schema):
+        exact = {name: _exact(schema[name]) for name in schema if _APPLIES_TO.get(name) == "number"}
+        for (test, _), (_, demand) in zip(rules(exact).get(int, ()), found.get(int, ())):  # noqa: B905
+            found[str].append((functools.partial(_test_exactly, test), demand))
+    return found
+
+
+def _exact(number: object) -> Any:
+    import fractions  # Few servers need it, and it is slow to import.
+
+    return fractions.Fraction(str(number))
+
+
+def _test_exactly(test: Test, text: str) -> object:
+    return test(_exact(text))
+
+
+def _rule(keyword: str, setting: Any) -> tuple[Test, str] | None:
+    if keyword in _BOUNDS:
+        applies_to, holds, demand = _BOUNDS[keyword]
+        if applies_to == "number":
+            return (lambda value: holds(value, setting)), demand.format(setting)
+        return (lambda value: holds(len(value), setting)), demand.format(setting)
+    if keyword == "multipleOf":
+        return (lambda value: _exact(value) % _exact(setting) == 0), f"be a multiple of {setting}"
+    if keyword == "uniqueItems" and setting:
+        return (lambda value: len(set(map(identity, value))) == len(value)), "have no repeats"
+    if keyword == "format" and setting in scalars.FORMATS:
+        test, example = scalars.FORMATS[setting]
+        return test, f"be in the format {setting}, such as {example}"
+    if keyword == "pattern" and (pattern := _compile(setting)):
+        return pattern.search, f"match {setting}"
+    return None
+
+
+def _compile(pattern: str) -> re.Pattern[str] | None:
+    """In JSON Schema, `$` is the very end. In Python it also matches before a last newline."""
+    token = r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\$"
+    strict = re.sub(token, lambda found: r"\Z" if found[0] == "$" else found[0], pattern)
+    try:
+        return re.compile(strict)
+    except re.error:  # `narrow` refuses this. In a pydantic model, pydantic enforces it.
+        return None
+
+
+# Declaring keywords
+
+
+def narrow(schema: Json, keywords: Json) -> Json:
+    """Add an author's keywords to a type's schema. Refuse one that could not be enforced."""
+    schema = dict(schema)
+    for keyword, setting in sorted(keywords.items(), key=lambda pair: pair[0] != "type"):
+        try:
+            dumps(setting)
+        except (TypeError, ValueError):
+            raise TypeError(f"JSON cannot carry {keyword}={setting!r}") from None
+        if keyword not in _ANNOTATIONS and not keyword.startswith("x-"):
+            _check_setting(keyword, setting)
+            _check_applies(keyword, schema)
+            setting = _combine(keyword, schema.get(keyword, {}), setting)
+        schema[keyword] = list(setting) if isinstance(setting, tuple) else setting
+    return schema
+
+
+def _check_applies(keyword: str, schema: Json) -> None:
+    types = {"number" if name == "integer" else name for name in types_of(schema)}
+    if types and keyword in _APPLIES_TO and _APPLIES_TO[keyword] not in types:
+        wanted, actual = _APPLIES_TO[keyword], " or ".join(types_of(schema))
+        raise TypeError(f"{keyword} applies to the JSON type {wanted}, and not to {actual}")
+
+
+def _combine(keyword: str, present: Any, setting: Any) -> Any:
+    if present in ({}, setting):
+        return setting
+    if keyword in _BOUNDS:
+        is_stricter = _BOUNDS[keyword][1]
+        return setting if is_stricter(setting, present) else present
+    if keyword == "enum" and set(map(identity, setting)) <= set(map(identity, present)):
+        return setting
+    raise TypeError(f"{keyword}={setting!r} conflicts with the type, which gives {present!r}")
+
+
+def _check_setting(keyword: str, setting: Any) -> None:
+    match keyword, setting:
+        case _, int() | float() if keyword in _BOUNDS and not isinstance(setting, bool):
+            is_valid = _BOUNDS[keyword][0] == "number" or (type(setting) is int and setting >= 0)
+        case "multipleOf", int() | float():
+            is_valid = setting > 0
+        case "pattern", str():
+            is_valid = _compile(setting) is not None
+        case "format", str():
+            is_valid = setting in scalars.FORMATS
+        case "type", str() | list():
+            is_valid = all(name in JSON_TYPES.values() for name in types_of({"type": setting}))
+        case "items" | "additionalProperties", dict():
+            narrow({}, setting)
+            is_valid = True
+        case "properties", dict():
+            for each in setting.values():
+                _check_setting("items", each)
+            is_valid = True
+        case "required", [*names]:
+            is_valid = all(isinstance(name, str) for name in names)
+        case ("uniqueItems" | "additionalProperties", bool()) | ("enum", [_, *_]) | ("const", _):
+            is_valid = True
+        case _:
+            is_valid = False
+    if not is_valid:
+        raise TypeError(f"{keyword}={setting!r} cannot be enforced; give input_schema to list it")

@@ -1,0 +1,170 @@
+"""What a tool, a prompt or a resource returned, as a valid result. Its type says what it means."""
+
+import contextlib
+import types
+import typing
+from typing import Any
+
+from ..jsonrpc import Json, dumps, without_none
+from ..translate import WRAPPED_KEY, text, without
+from . import hints, schema
+from .content import Content, ResourceContents, ToolResult
+from .keywords import JSON_TYPES, types_of
+from .protocol_schemas import checked, checked_block
+from .scalars import to_base64
+from .serialization import to_json
+from .validation import Mismatch, Validator
+
+
+class ToolOutput:
+    """A tool's output schema, if it has one, and the way from its values to results."""
+
+    def __init__(self, returns: Any, given_schema: Json | None) -> None:
+        self.schema, self._is_wrapped = given_schema, False
+        # Of an author's own schema, only the root's type is checked.
+        self._validator = Validator(without_none(type=(given_schema or {}).get("type")))
+        if given_schema is None and _describes_data(returns):
+            with schema.naming("the return type"):
+                self.schema = described = schema.describe(returns, for_results=True)
+            self._validator = Validator(described)
+            # Before 2026-07-28, structured output must be an object.
+            if types_of(described) != ["object"] or "anyOf" in described:
+                self._is_wrapped = True
+                self.schema = without_none(
+                    type="object",
+                    properties={WRAPPED_KEY: without(described, "$defs")},
+                    required=[WRAPPED_KEY],
+                    **{"$defs": described.get("$defs")},
+                )
+
+    def result(self, value: Any) -> Json:
+        if self.schema is None:
+            if type(value) is str:
+                return {"content": [{"type": "text", "text": value}]}
+            if value is None:
+                return {"content": []}
+            if isinstance(value, str):
+                return {"content": [_block(value)]}
+        if isinstance(value, ToolResult):
+            return self._whole(value)
+        if _is_content(value):
+            return self._whole(ToolResult(value))
+        if type(value) is dict and _is_content(value.get("content")):
+            parts = value["content"], value.get("structuredContent"), value.get("isError", False)
+            return self._whole(ToolResult(*parts, value.get("_meta")))
+        data, as_text = self._structured(value)
+        return {"content": [text(as_text)], "structuredContent": data}
+
+    def _structured(self, value: Any) -> tuple[Any, str]:
+        """Return the structured output, and the value's JSON as text."""
+        if self.schema is None:
+            return _serialize(value)
+        data = to_json(value)
+        as_text = dumps(data).decode()
+        try:
+            self._validator.check(data)
+        except Mismatch as mismatch:
+            problems = mismatch.explain("field")
+            raise TypeError(f"the result does not fit the output schema. {problems}") from None
+        return ({WRAPPED_KEY: data} if self._is_wrapped else data), as_text
+
+    def _whole(self, whole: ToolResult) -> Json:
+        result: Json = {"content": [_block(each) for each in _as_list(whole.content)]}
+        if whole.structured is not None:
+            output = ToolOutput(Any, None) if whole.is_error else self
+            result["structuredContent"], as_text = output._structured(whole.structured)
+            result["content"] = result["content"] or [text(as_text)]
+        elif self.schema is not None and not whole.is_error:
+            raise TypeError("the tool has an output schema, but it returned only content")
+        if whole.is_error or whole.meta is not None:
+            flags = without_none(isError=whole.is_error or None, _meta=whole.meta)
+            result |= checked("result", flags)
+        return result
+
+
+def _describes_data(returns: Any) -> bool:
+    """Whether a return type rules out content, and is more than text or nothing."""
+    members = hints.alternatives(returns)
+    is_text = all(each in (str, types.NoneType, typing.NoReturn, typing.Never) for each in members)
+    return not is_text and not any(map(_may_be_content, members))
+
+
+def _may_be_content(hint: Any) -> bool:
+    items = hints.tuple_members(hint) or ()
+    if hints.origin_of(hint) in hints.SEQUENCES:
+        items = hints.item_types(hint, 1)
+    is_block = hint in (Any, Content, ToolResult, dict, Json)
+    members = [each for item in items for each in hints.alternatives(item)]
+    return is_block or any(each in (Any, Content, dict, Json) for each in members)
+
+
+def _is_content(value: Any) -> bool:
+    return type(value) is Content or (type(value) in (list, tuple) and Content in map(type, value))
+
+
+def _as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _serialize(value: Any) -> tuple[Any, str]:
+    if type(value) in JSON_TYPES:
+        with contextlib.suppress(TypeError):  # Most values are JSON already, and need no copy.
+            return value, dumps(value).decode()
+    data = to_json(value)
+    return data, dumps(data).decode()
+
+
+def _block(value: Any) -> Json:
+    """Beside a content block, a string is text, and data is its JSON as text."""
+    if isinstance(value, Content):
+        return checked_block(value)
+    return text(to_json(value) if isinstance(value, str) else _serialize(value)[1])
+
+
+def prompt_messages(value: Any) -> list[Json]:
+    """A prompt returns no data, so a plain dict is a message or a content block."""
+    messages = []
+    for part in _as_list(value):
+        is_message = type(part) is dict and "role" in part
+        message = checked("message", part) if is_message else {"role": "user", "content": part}
+        for each in _as_list(message["content"]):
+            if not isinstance(each, str | dict):
+                wanted = "text, content blocks or messages"
+                raise TypeError(f"a prompt returns {wanted}, and not {type(each).__name__}")
+            block = _block(each) if isinstance(each, str) else checked_block(each)
+            messages.append(message | {"content": block})
+    return messages
+
+
+def resource_contents(value: Any, uri: str, mime_type: str | None) -> list[Json]:
+    is_several = type(value) in (list, tuple) and any(
+        isinstance(each, ResourceContents | Content | bytes) for each in value
+    )
+    return [_contents(each, uri, mime_type) for each in (value if is_several else [value])]
+
+
+def _contents(value: Any, uri: str, mime_type: str | None) -> Json:
+    known = without_none(uri=uri, mimeType=mime_type)
+    if isinstance(value, str):
+        return known | {"text": to_json(value)}
+    if isinstance(value, bytes | bytearray):
+        return known | {"blob": to_base64(bytes(value))}
+    if isinstance(value, ResourceContents):
+        return checked("resource contents", known | value)
+    if isinstance(value, Content):
+        match checked_block(value):
+            case {"type": "text", "text": body}:
+                return known | {"text": body}
+            case {"type": "resource", "resource": dict(contents)}:
+                return contents
+            case {"data": data, "mimeType": media_type}:
+                return known | {"mimeType": media_type, "blob": data}
+        raise TypeError("a resource cannot return a resource link")
+    return {"mimeType": "application/json"} | known | {"text": _serialize(value)[1]}
+
+
+def completion_values(values: Any) -> list[str]:
+    listed = list(values)
+    if isinstance(values, str) or not all(isinstance(each, str) for each in listed):
+        raise TypeError("completions must be a list of strings")
+    return listed

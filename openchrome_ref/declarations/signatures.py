@@ -1,0 +1,175 @@
+"""What a declared function takes: its input schema, and the way from JSON to its parameters."""
+
+import copy
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
+
+import attrs
+
+from ..handler import Call
+from ..jsonrpc import Json
+from . import conversion, docstrings, hints, pydantic_types, schema
+from .hints import NO_DEFAULT, Field
+from .threads import BlockingCall
+from .validation import Validator
+
+Parameter = inspect.Parameter
+Arguments = tuple[tuple[Any, ...], Json]  # Positional arguments and keywords, without the call.
+
+
+def underlying(function: Any) -> Any:
+    """Return what has the annotations and the docstring of a partial or a callable object."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    return function if inspect.isroutine(function) else type(function).__call__
+
+
+def is_async(function: Any) -> bool:
+    return inspect.iscoroutinefunction(underlying(function))
+
+
+class Signature:
+    """A function's parameters, read once. `variables` are those of a resource's URI template.
+
+    One parameter may take the call. The others are the arguments, except in `(call, args)`, where
+    one class or dict holds them all.
+    """
+
+    def __init__(self, function: Any, variables: Sequence[str] | None = None) -> None:
+        if not callable(function) or isinstance(function, type):
+            raise TypeError(f"{function!r} is not a function")
+        target = underlying(function)
+        if inspect.isgeneratorfunction(target) or inspect.isasyncgenfunction(target):
+            raise TypeError("it must return its result, and not yield")
+        self.is_async = is_async(function)
+        self._hints = hints.resolve(target)
+        self.returns = self._hints.get("return", Any)
+        self.description, documented = docstrings.split(inspect.getdoc(target) or "")
+        self._defaults: dict[str, Callable[[], Any]] = {}  # Those that `param` or `Field` gave.
+
+        bound = getattr(function, "keywords", ())  # A client may not replace a partial's keywords.
+        parameters = [
+            p for p in inspect.signature(function).parameters.values() if p.name not in bound
+        ]
+        self._call_is_first, self._call_keywords = False, []
+        others = []
+        for index, parameter in enumerate(parameters):
+            if not self._takes_call(parameters, index, variables):
+                others.append(parameter)
+            elif index == 0 and parameter.kind is not Parameter.KEYWORD_ONLY:
+                self._call_is_first = True
+            else:
+                self._call_keywords.append(parameter.name)
+
+        self._takes_whole = variables is None and self._call_is_first and self._is_pair(parameters)
+        if self._takes_whole:
+            whole = self._hints[others[0].name]
+            self.schema, self._convert = schema.describe(whole), conversion.converter(whole)
+        else:
+            fields = self._fields(others) if variables is None else self._bind(others, variables)
+            self.schema = schema.describe_fields(fields)
+            self._convert = conversion.fields_converter(fields)
+        properties = self.schema.get("properties", {})
+        for name in documented.keys() & properties.keys():
+            properties[name] = {"description": documented[name]} | properties[name]
+        self._validator = Validator(self.schema, lenient=True)
+
+    # At declaration
+
+    def _takes_call(
+        self, parameters: list[Parameter], index: int, variables: Sequence[str] | None
+    ) -> bool:
+        name = parameters[index].name
+        kinds = hints.alternatives(self._hints.get(name, Any))
+        if BlockingCall in kinds and self.is_async:
+            raise TypeError(f"'{name}': an async function takes a Call, and not a BlockingCall")
+        if kinds != [Any]:
+            return Call in kinds or BlockingCall in kinds
+        if index > 0 or parameters[0].kind > Parameter.POSITIONAL_OR_KEYWORD:
+            return False
+        if variables is not None:
+            return name not in variables and parameters[0].default is Parameter.empty
+        return name.strip("_") in ("call", "") or (
+            name not in self._hints and self._is_pair(parameters)
+        )
+
+    def _is_pair(self, parameters: list[Parameter]) -> bool:
+        """Whether the second of two parameters holds all the arguments."""
+        if len(parameters) != 2 or parameters[1].kind > Parameter.POSITIONAL_OR_KEYWORD:
+            return False
+        hint = self._hints.get(parameters[1].name)
+        is_class = hints.has_fields(hint) or hasattr(hint, "model_fields")
+        is_attrs = isinstance(hint, type) and attrs.has(hint)
+        return is_attrs or hint in (Json, dict) or (is_class and parameters[1].name == "args")
+
+    def _fields(self, parameters: list[Parameter], untyped: Any = None) -> list[Field]:
+        fields = []
+        for parameter in parameters:
+            name, default = parameter.name, parameter.default
+            if parameter.kind not in (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY):
+                raise TypeError(f"'{name}' must be one parameter that can be given by its name")
+            if not (hint := self._hints.get(name, untyped)):
+                raise TypeError(f"'{name}' needs a type, such as str, Call or an attrs class")
+            if hints.param_of(default) or pydantic_types.is_field(default):
+                hint, default = Annotated[hint, default], Parameter.empty
+            if default is Parameter.empty:
+                default = self._take_declared_default(name, hint)
+            required = default is NO_DEFAULT and name not in self._defaults
+            fields.append(Field(name, name, hint, required, default))
+        return fields
+
+    def _take_declared_default(self, name: str, hint: Any) -> Any:
+        """Python cannot see a default in `param` or `Field`, so each call must be given it."""
+        default = NO_DEFAULT
+        for each in hints.unwrap(hint)[1]:
+            if declared := hints.param_of(each):
+                default = declared["default"]
+            elif pydantic_types.is_field(each) and not each.is_required():
+                default = (
+                    attrs.Factory(each.default_factory) if each.default_factory else each.default
+                )
+        if hasattr(default, "factory"):
+            self._defaults[name] = default.factory
+            return NO_DEFAULT
+        if default is not NO_DEFAULT:
+            self._defaults[name] = functools.partial(copy.deepcopy, default)
+        return default
+
+    def _bind(self, parameters: list[Parameter], variables: Sequence[str]) -> list[Field]:
+        """Return a field for each of a template's variables."""
+        named = [each for each in parameters if each.kind is not Parameter.VAR_KEYWORD]
+        fields = {field.name: field for field in self._fields(named, untyped=str)}
+        for name, field in fields.items():
+            if field.required and name not in variables:
+                raise TypeError(f"the URI has no variable for the parameter '{name}'")
+        for name in variables:
+            if name not in fields and len(named) == len(parameters):
+                raise TypeError(f"there is no parameter for the template's variable '{name}'")
+        return [fields.get(name) or Field(name, name, str, False) for name in variables]
+
+    # For each call
+
+    def normalize(self, given: Json) -> Json:
+        """Return the arguments as JSON, with the values that the function will get."""
+        checked: Json = self._validator.check(given)
+        return checked
+
+    def read(self, given: Json) -> Arguments:
+        """Return what the function is given beside the call. ValueError says what is wrong."""
+        converted = self._convert(self._validator.check(given))
+        if self._takes_whole:
+            return (converted,), {}
+        for name, make_default in self._defaults.items():
+            if name not in converted:
+                converted[name] = make_default()
+        return (), converted
+
+    def apply(self, function: Callable[..., Any], call: object, arguments: Arguments) -> Any:
+        positional, keywords = arguments
+        if self._call_keywords:
+            keywords = keywords | dict.fromkeys(self._call_keywords, call)
+        if self._call_is_first:
+            return function(call, *positional, **keywords)
+        return function(**keywords)

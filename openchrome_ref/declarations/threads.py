@@ -1,0 +1,117 @@
+"""Running an author's `def` function in a worker thread.
+
+Python cannot interrupt a thread. So a cancelled call ends at once for its client, while its
+function runs on until it returns or next uses its `BlockingCall`.
+"""
+
+import functools
+import weakref
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+import trio
+
+from ..handler import Call, ToolError
+from ..jsonrpc import Json
+from ..logs import log
+
+T = TypeVar("T")
+
+MAX_THREADS = 40  # For each tenant of a toolset. Further calls wait for their turn.
+
+
+class BlockingCall:
+    """The `Call` as a `def` function gets it. What a coroutine would await, it simply calls.
+
+    Once the call is cancelled, these methods raise `trio.Cancelled`.
+    """
+
+    def __init__(self, call: Call) -> None:
+        self._call, self._token = call, trio.lowlevel.current_trio_token()
+        self._cancellation: trio.Cancelled | None = None
+        self._waits: set[trio.CancelScope] = set()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._call, name)
+
+    @property
+    def cancelled(self) -> bool:
+        return self._cancellation is not None
+
+    def progress(self, done: float, total: float | None = None, message: str | None = None) -> None:
+        self._wait_for(functools.partial(self._call.progress, done, total, message))
+
+    def log(self, level: str, data: Any, logger: str | None = None) -> None:
+        self._wait_for(functools.partial(self._call.log, level, data, logger))
+
+    def notify(self, method: str, params: Json) -> None:
+        self._wait_for(functools.partial(self._call.notify, method, params))
+
+    def ask(self, /, **requests: Json) -> Json:
+        return self._wait_for(functools.partial(self._call.ask, **requests))
+
+    def detach(self, *, required: bool = False) -> None:
+        async def detach() -> None:
+            self._call.detach(required=required)
+
+        self._wait_for(detach)
+
+    def hang_up(self) -> None:
+        async def hang_up() -> None:
+            self._call.hang_up()
+
+        self._wait_for(hang_up)
+
+    def _wait_for(self, function: Callable[[], Awaitable[T]]) -> T:
+        if self._cancellation:
+            raise self._cancellation
+        return trio.from_thread.run(self._until_cancelled, function, trio_token=self._token)
+
+    async def _until_cancelled(self, function: Callable[[], Awaitable[T]]) -> T:
+        with trio.CancelScope() as scope:
+            self._waits.add(scope)
+            try:
+                if not self._cancellation:
+                    return await function()
+            finally:
+                self._waits.remove(scope)
+        assert self._cancellation
+        raise self._cancellation
+
+    def abandon(self, cancellation: trio.Cancelled) -> None:
+        """From trio's thread, tell the function that nobody waits for it any more."""
+        self._cancellation = cancellation
+        for scope in self._waits:
+            scope.cancel()
+
+
+class WorkerThreads:
+    """One toolset's threads. Each tenant has its own limit, so none can keep another waiting."""
+
+    def __init__(self) -> None:
+        self._limiters = weakref.WeakValueDictionary[str, trio.CapacityLimiter]()
+
+    def count(self) -> int:
+        """Return how many functions are running, those of cancelled calls included."""
+        return sum(limiter.borrowed_tokens for limiter in self._limiters.values())
+
+    async def run(self, function: Callable[[BlockingCall], T], call: Call) -> T:
+        tenant, blocking = call.principal.tenant, BlockingCall(call)
+        if not (limiter := self._limiters.get(tenant)):
+            limiter = self._limiters[tenant] = trio.CapacityLimiter(MAX_THREADS)
+        try:
+            return await trio.to_thread.run_sync(
+                _work, function, blocking, abandon_on_cancel=True, limiter=limiter, thread_name=""
+            )
+        except trio.Cancelled as cancellation:
+            blocking.abandon(cancellation)
+            raise
+
+
+def _work(function: Callable[[BlockingCall], T], call: BlockingCall) -> T:
+    try:
+        return function(call)
+    except Exception as error:
+        if call.cancelled and not isinstance(error, ToolError):
+            log.exception("%s failed after it was cancelled", call.method)
+        raise

@@ -1,0 +1,313 @@
+"""Checking JSON against the schemas that `schema` makes, with errors that a model can act on.
+
+A lenient check also repairs what would otherwise be refused, because hosts send untyped values as
+strings and models do the reverse. A valid value is never changed.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from ..jsonrpc import Json, RpcError, dumps, loads
+from . import keywords
+from .keywords import JSON_TYPES, identity
+
+MAX_PROBLEMS = 10
+INVALID, MISSING, UNKNOWN, BROKEN_RULE = "invalid", "missing", "unknown", "broken rule"
+
+# The outcomes of a recursive class's checks within one value. Without them, a union of recursive
+# classes would take exponential time.
+Memo = dict[tuple[str, bool, int], tuple[Any, Any]]
+Check = Callable[[Any, Memo], Any]
+
+
+class Problem(NamedTuple):
+    """One thing that is wrong with a value. A path looks like `.points[1].x`."""
+
+    kind: str
+    text: str = ""
+    path: str = ""
+
+
+class Mismatch(ValueError):
+    """A value does not fit its schema or its type."""
+
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        self.problems = list(problems)[:MAX_PROBLEMS]
+
+    def below(self, step: str) -> list[Problem]:
+        return [problem._replace(path=step + problem.path) for problem in self.problems]
+
+    def __str__(self) -> str:
+        return self.explain("argument")
+
+    def explain(self, noun: str) -> str:
+        missing, sentences = [], []
+        for kind, text, path in self.problems:
+            path = path.removeprefix(".")
+            if kind == MISSING:
+                missing.append(path)
+            elif kind == BROKEN_RULE:
+                sentences.append(f"'{path}' must {text}" if path else f"The value must {text}")
+            else:
+                text = f"Unsupported {noun}(s): {text}" if kind == UNKNOWN else text
+                sentences.append(f"Invalid {noun} '{path}': {text}" if path else text)
+        if missing:
+            sentences.insert(0, f"Missing required {noun}(s): {', '.join(missing)}")
+        return ". ".join(sentences)
+
+
+class ClosedProperties(dict[str, Json]):
+    """The `properties` of a class that refuses other names, except the `ignored` ones."""
+
+    def __init__(self, properties: Json, ignored: Iterable[str]) -> None:
+        super().__init__(properties)
+        self.ignored = frozenset(ignored)
+
+
+class Validator:
+    """A schema, compiled into functions."""
+
+    def __init__(self, schema: Json, *, lenient: bool = False) -> None:
+        self._definitions: Json = schema.get("$defs", {})
+        self._compiled_definitions: dict[tuple[str, bool], Check] = {}
+        self._check = self._compile(schema, lenient)
+
+    def check(self, value: Any) -> Any:
+        """Return the value, repaired if the check is lenient, or raise Mismatch."""
+        try:
+            return self._check(value, {})
+        except RecursionError:
+            raise Mismatch([Problem(INVALID, "The value is nested too deeply")]) from None
+
+    def _compile(self, schema: Json | bool, lenient: bool) -> Check:
+        if isinstance(schema, bool):
+            return _anything if schema else _choice([], lenient)
+        steps: list[Check] = []
+        if "enum" in schema:
+            steps.append(_choice(schema["enum"], lenient))
+        if "const" in schema:
+            steps.append(_choice([schema["const"]], lenient))
+        if "$ref" in schema:
+            steps.append(self._reference(schema["$ref"].rpartition("/")[2], lenient))
+        elif "anyOf" in schema:
+            steps.append(self._any_of(schema["anyOf"], lenient))
+        if "type" in schema:
+            steps.append(_type(keywords.types_of(schema), lenient))
+        if lenient and schema.get("format") == "date-time":
+            steps.append(_date_as_midnight)
+        if schema.get("items") or "prefixItems" in schema:
+            steps.append(self._array(schema, lenient))
+        if schema.keys() & {"properties", "additionalProperties", "required", "propertyNames"}:
+            steps.append(self._object(schema, lenient))
+        if rules := keywords.rules(schema):
+            steps.append(_rules(rules))
+        return _in_order(steps)
+
+    def _reference(self, name: str, lenient: bool) -> Check:
+        compiled = self._compiled_definitions
+        if (name, lenient) not in compiled:
+            compiled[name, lenient] = _anything  # This ends the recursion.
+            compiled[name, lenient] = self._compile(self._definitions[name], lenient)
+
+        def check(value: Any, memo: Memo) -> Any:
+            key = (name, lenient, id(value))
+            if key not in memo:  # The memo also keeps the value, so that its id is not reused.
+                try:
+                    memo[key] = value, compiled[name, lenient](value, memo)
+                except Mismatch as mismatch:
+                    memo[key] = value, mismatch
+            outcome = memo[key][1]
+            if isinstance(outcome, Mismatch):
+                raise Mismatch(outcome.problems)
+            return outcome
+
+        return check
+
+    def _any_of(self, members: list[Json], lenient: bool) -> Check:
+        checks = [self._compile(member, False) for member in members]
+        if lenient:  # Only a value that fits no member as it is may be repaired.
+            checks += [self._compile(member, True) for member in members]
+
+        def check(value: Any, memo: Memo) -> Any:
+            failures = []
+            for each in checks:
+                try:
+                    return each(value, memo)
+                except Mismatch as mismatch:
+                    failures.append(mismatch.problems)
+            failures = failures[-len(members) :]
+            if all(len(each) == 1 and each[0][::2] == (INVALID, "") for each in failures):
+                wanted = (each[0].text.partition(", got ")[0] for each in failures)
+                names = dict.fromkeys(text.removeprefix("expected ") for text in wanted)
+                raise _expected(" or ".join(names), value)
+            raise Mismatch(min(failures, key=_distance))
+
+        return check
+
+    def _array(self, schema: Json, lenient: bool) -> Check:
+        first = [self._compile(each, lenient) for each in schema.get("prefixItems", ())]
+        rest = self._compile(schema.get("items", True), lenient)
+
+        def check(value: Any, memo: Memo) -> Any:
+            if type(value) is not list:
+                return value
+            checked, problems = [], []
+            for index, item in enumerate(value):
+                try:
+                    checked.append((first[index] if index < len(first) else rest)(item, memo))
+                except Mismatch as mismatch:
+                    problems += mismatch.below(f"[{index}]")
+                    if len(problems) >= MAX_PROBLEMS:
+                        break
+            if problems:
+                raise Mismatch(problems)
+            return checked
+
+        return check
+
+    def _object(self, schema: Json, lenient: bool) -> Check:
+        properties = schema.get("properties", {})
+        known = {name: self._compile(each, lenient) for name, each in properties.items()}
+        required = dict.fromkeys(schema.get("required", ())).keys()
+        ignored = getattr(properties, "ignored", ())
+        additional = schema.get("additionalProperties", not ignored)
+        if "patternProperties" in schema:  # Only pydantic lists this, and pydantic enforces it.
+            additional = True
+        other = None if additional is False else self._compile(additional, lenient)
+        check_name = self._compile(schema.get("propertyNames", True), False)
+
+        def check(value: Any, memo: Memo) -> Any:
+            if type(value) is not dict:
+                return value
+            checked, problems = {}, []
+            for name, item in value.items():
+                try:
+                    if name in known:
+                        checked[name] = known[name](item, memo)
+                    elif other:
+                        checked[check_name(name, memo)] = other(item, memo)
+                    elif name not in ignored:
+                        raise _unknown([each for each in value if each not in ignored], known)
+                except Mismatch as mismatch:
+                    if name not in known and not other:
+                        raise
+                    if lenient and item is None and name in known and name not in required:
+                        continue  # Models send null for what they leave out.
+                    problems += mismatch.below(f".{name[:80]}")
+                    if len(problems) >= MAX_PROBLEMS:
+                        break
+            if problems or not required <= value.keys():
+                missing = [name for name in required if name not in value]
+                raise Mismatch([Problem(MISSING, path=f".{name}") for name in missing] + problems)
+            return checked
+
+        return check
+
+
+def _anything(value: Any, memo: Memo) -> Any:
+    return value
+
+
+def _in_order(steps: list[Check]) -> Check:
+    if len(steps) < 2:
+        return steps[0] if steps else _anything
+
+    def check(value: Any, memo: Memo) -> Any:
+        for step in steps:
+            value = step(value, memo)
+        return value
+
+    return check
+
+
+def _distance(problems: list[Problem]) -> tuple[bool, int]:
+    """Rank a union's members, so that an error speaks of the one that was probably meant."""
+    return any(not problem.path and problem.kind != BROKEN_RULE for problem in problems), len(
+        problems
+    )
+
+
+def _expected(wanted: str, value: Any) -> Mismatch:
+    if type(value) in (dict, list) and len(value):
+        got = f"an {JSON_TYPES[type(value)]}"
+    elif type(value) in JSON_TYPES:
+        got = dumps(value[:80] if type(value) is str else value)[:80].decode()
+    else:
+        got = f"a {type(value).__name__}"
+    return Mismatch([Problem(INVALID, f"expected {wanted}, got {got}")])
+
+
+def _unknown(names: list[str], known: Json) -> Mismatch:
+    unknown = [name[:80] for name in names if name not in known][:MAX_PROBLEMS]
+    text = f"{', '.join(unknown)}. Supported: {', '.join(known) or 'none'}"
+    return Mismatch([Problem(UNKNOWN, text)])
+
+
+def _type(names: list[str], lenient: bool) -> Check:
+    classes = {cls for cls, name in JSON_TYPES.items() if name in names}
+    if "number" in names:
+        classes.add(int)
+
+    def check(value: Any, memo: Memo) -> Any:
+        if type(value) in classes:
+            return value
+        for candidate in (value, _other_spelling(value)) if lenient else (value,):
+            if type(candidate) in classes:
+                return candidate
+            if int in classes and type(candidate) is float and candidate.is_integer():
+                return int(candidate)  # JSON Schema counts 1.0 as an integer.
+        raise _expected(" or ".join(names), value)
+
+    return check
+
+
+def _other_spelling(value: Any) -> Any:
+    """Return the JSON that a string holds, or a number or a boolean as a string."""
+    if type(value) in (int, float, bool):
+        return dumps(value).decode()
+    if type(value) is str:
+        is_boolean = value.strip().lower() in ("true", "false")
+        with contextlib.suppress(RpcError, UnicodeError):
+            return loads((value.lower() if is_boolean else value).encode())
+    return value
+
+
+def _date_as_midnight(value: Any, memo: Memo) -> Any:
+    is_date = type(value) is str and len(value) == len("YYYY-MM-DD")
+    return f"{value}T00:00:00" if is_date else value
+
+
+def _spell(value: Any) -> str:
+    return value if type(value) is str else dumps(value).decode()
+
+
+def _choice(choices: list[Any], lenient: bool) -> Check:
+    exact = {identity(choice): choice for choice in choices}
+
+    def check(value: Any, memo: Memo) -> Any:
+        if (key := identity(value)) in exact:
+            return exact[key]
+        if lenient and value is not None:
+            spelling = _spell(value).strip()
+            alike = [each for each in choices if _spell(each) == spelling]
+            alike = alike or [each for each in choices if _spell(each).lower() == spelling.lower()]
+            if len(alike) == 1:
+                return alike[0]
+        raise _expected(f"one of {', '.join(map(_spell, choices))}", value)
+
+    return check
+
+
+def _rules(rules: dict[type, list[tuple[keywords.Test, str]]]) -> Check:
+    def check(value: Any, memo: Memo) -> Any:
+        for test, demand in rules.get(type(value), ()):
+            try:
+                holds = test(value)
+            except ValueError:
+                holds = False
+            if not holds:
+                raise Mismatch([Problem(BROKEN_RULE, demand)])
+        return value
+
+    return check
