@@ -8,19 +8,24 @@ import platform
 import re
 import resource
 import sys
+import time
 from pathlib import Path
+from types import ModuleType
 
 from .harness import install, page, plots, report
 from .harness.bench import Bench, ExternalServer
+from .harness.errors import FAILURES
 from .harness.processes import ALL_CORES, LOAD_CORE
 from .harness.results import OURS, Results
 
 URL_SUITES = ["keepalive", "fanout", "idle"]
-QUICK_SUITES = ["keepalive", "fanout", "stdio", "bridge"]
-BASELINE_SUITES = [*QUICK_SUITES, "idle", "growth", "browser"]
+QUICK_SUITES = ["keepalive", "fanout", "stdio", "bridge", "authors"]
+BASELINE_SUITES = [*QUICK_SUITES, "browser", "idle", "growth"]
 PEERLESS_SUITES = ["embedding", "features"]  # Each of their contenders is a way to run our server.
-DEFAULT_SUITES = [*BASELINE_SUITES, *PEERLESS_SUITES]
+PAGE_SUITES = [*QUICK_SUITES, "browser", *PEERLESS_SUITES]
+DEFAULT_SUITES = [*PAGE_SUITES, "idle", "growth"]
 SUITES = [*DEFAULT_SUITES, "soak"]
+WHOLE_SUITE = "the suite"  # This stands for the contender in a failure that ended a suite.
 RESULTS = Path(__file__).parent / "results"
 
 
@@ -28,7 +33,7 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)} (default: all but soak)")
-    add("--quick", action="store_true", help="run one round of the main cases: about a minute")
+    add("--quick", action="store_true", help="run one round of the main cases")
     add("--smoke", action="store_true", help="run briefly and without peers, to see that it works")
     add("--server", action="append", default=[], help="measure only this contender; repeatable")
     add("--no-peers", action="store_true", help="leave out other projects' servers")
@@ -52,7 +57,9 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
 def default_suites(args: argparse.Namespace) -> list[str]:
     if args.url:
         return URL_SUITES
-    return QUICK_SUITES if args.quick or args.baseline else DEFAULT_SUITES
+    if args.quick or args.baseline:
+        return QUICK_SUITES
+    return PAGE_SUITES if args.docs else DEFAULT_SUITES
 
 
 def find_mistake(args: argparse.Namespace) -> str | None:
@@ -105,14 +112,22 @@ def describe_machine() -> str:
     return f"{processor}, {len(ALL_CORES)} cores, Python {platform.python_version()}"
 
 
+def measure(suite: ModuleType, bench: Bench) -> Results:
+    started = time.monotonic()
+    try:
+        suite.run(bench)
+    except FAILURES as error:  # A server did not start, for example. The other suites still run.
+        bench.fail("set-up", WHOLE_SUITE, error)
+    print(f"{bench.results.suite} took {time.monotonic() - started:.0f} s", file=sys.stderr)
+    return bench.results
+
+
 def run_suite(name: str, args: argparse.Namespace, baseline: Path | None) -> Results:
     suite = importlib.import_module(f"{__package__}.suites.{name}")
     if args.saved:
         results = Results.load(args.out, name)
     else:
-        bench = plan(name, args, baseline)
-        suite.run(bench)
-        results = bench.results
+        results = measure(suite, plan(name, args, baseline))
     if not results.samples and not results.failures:
         print(f"{name}: no case or contender matches the options", file=sys.stderr)
         return results
@@ -122,20 +137,21 @@ def run_suite(name: str, args: argparse.Namespace, baseline: Path | None) -> Res
     print(f"\n## {name}\n\n{text}", flush=True)
     if suite.PLOT in results.samples:
         text = plots.draw(results, suite.PLOT, args.out) + "\n\n" + text
-        if args.docs:
+        if args.docs and not has_failed(results):
             page.update(page.PAGE, results, suite)
     (args.out / f"{name}.md").write_text(text)
     return results
 
 
-def our_server_failed(results: Results) -> bool:
+def has_failed(results: Results) -> bool:
+    """Whether our server failed in a case, or the suite could not run to its end."""
     if results.suite in PEERLESS_SUITES:
         return bool(results.failures)
-    return any(OURS in reasons for reasons in results.failures.values())
+    return any(OURS in reasons or WHOLE_SUITE in reasons for reasons in results.failures.values())
 
 
 def main() -> int:
-    """Return 1 if our server failed or nothing was measured. A missed target is no failure."""
+    """Return 1 if a suite has failed or nothing was measured. A missed target is no failure."""
     args = parse_arguments(sys.argv[1:])
     args.out.mkdir(parents=True, exist_ok=True)
     os.sched_setaffinity(0, [LOAD_CORE])
@@ -144,7 +160,7 @@ def main() -> int:
     with install.baseline(args.baseline) if args.baseline else contextlib.nullcontext() as baseline:
         all_results = [run_suite(name, args, baseline) for name in args.suites]
     measured = any(results.samples for results in all_results)
-    return 1 if not measured or any(map(our_server_failed, all_results)) else 0
+    return 1 if not measured or any(map(has_failed, all_results)) else 0
 
 
 if __name__ == "__main__":

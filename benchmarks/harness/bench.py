@@ -16,6 +16,9 @@ T = TypeVar("T")
 
 # A peer whose turn runs this much too long gets no further turns in that case.
 MAX_OVERRUN_SECONDS = 3
+# The compilers of Bun and Node take seconds to optimize a server. The warm-up does not shrink with
+# --seconds, because a short run would then favour us.
+WARM_UP_SECONDS, JIT_WARM_UP_SECONDS = 0.3, 6
 
 
 @attrs.frozen
@@ -42,9 +45,11 @@ class Bench:
     external: ExternalServer | None = None
     baseline: Path | None = None  # The directory that holds another version of the package.
 
-    def contenders(self, *usual: str, on_request: Iterable[str] = ()) -> list[str]:
+    def contenders(
+        self, *usual: str, on_request: Iterable[str] = (), baseline: bool = True
+    ) -> list[str]:
         """Choose who takes part. Those `on_request` do so only if --server names them."""
-        named = [name for name in (*usual, *on_request) if name in self.servers]
+        named = [name for name in dict.fromkeys([*usual, *on_request]) if name in self.servers]
         if self.external:
             return [YOURS, *named]
         if self.servers:
@@ -53,7 +58,7 @@ class Bench:
             names = [OURS]
         else:
             names = list(usual)
-        if self.baseline:
+        if self.baseline and baseline:
             # The baseline's turn is next to ours, so that both meet the machine in the same state.
             names.insert(1, BASELINE)
         return names
@@ -63,6 +68,11 @@ class Bench:
         if self.cases:
             return any(fnmatch.fnmatchcase(case.lower(), f"*{p.lower()}*") for p in self.cases)
         return headline or not self.quick
+
+    def warm_up_seconds(self, has_jit: bool) -> float:
+        if self.smoke:
+            return self.seconds
+        return JIT_WARM_UP_SECONDS if has_jit else WARM_UP_SECONDS
 
     def compare(
         self, case: str, contenders: Mapping[str, T], measure: Callable[[T], Figures]

@@ -145,12 +145,19 @@ class BlockingHttpClient(BlockingClient):
 
     def head(self, verb: str, message: Json | None = None, path: str = "") -> bytes:
         """The request line and headers, without `Content-Length` and the blank line."""
+        return self.format_head(verb, self.headers_for(message), path)
+
+    def headers_for(self, message: Json | None) -> dict[str, str]:
+        """The client's headers, and those that mirror the message."""
         headers = dict(self.headers)
         if message and self.revision == STATELESS:
             params = message["params"]
             headers["Mcp-Method"] = message["method"]
             if name := params.get("name") or params.get("uri") or params.get("taskId"):
                 headers["Mcp-Name"] = name
+        return headers
+
+    def format_head(self, verb: str, headers: Mapping[str, str], path: str = "") -> bytes:
         target = path or self.address._replace(scheme="", netloc="").geturl() or "/"
         lines = [f"{verb} {target} HTTP/1.1", *(f"{k}: {v}" for k, v in headers.items()), ""]
         return "\r\n".join(lines).encode()

@@ -1,6 +1,6 @@
 """How to start each contender: our server, the baseline and the peers.
 
-Each has the tools `echo`, `sleep` and `broadcast`.
+Over HTTP, each has `echo` under four names, `echo_after_await` and `broadcast`.
 """
 
 import contextlib
@@ -18,9 +18,10 @@ from .pipes import StdioContender
 from .processes import ChildProcess, Command, ProcessUsage, spawn
 from .results import BASELINE, OURS, YOURS
 
-TYPESCRIPT, PYTHON, FASTMCP = PEERS = "typescript-sdk", "python-sdk", "fastmcp"
+BUN, NODE, PYTHON, FASTMCP = PEERS = "typescript-bun", "typescript-sdk", "python-sdk", "fastmcp"
 OPENCHROME = [sys.executable, "-m", "openchrome_ref"]
 SERVE_FIXTURES = ["serve", "--toolset", "fixtures"]
+TRIO_TOOLS = ["--toolset", "benchmarks.servers.trio_tools:tools"]
 HTTP = ["--http", "0"]
 
 
@@ -31,6 +32,8 @@ class HttpContender:
     url: str
     headers: dict[str, str]
     usage: ProcessUsage | None  # None for a server at --url without --pid.
+    has_jit: bool = False  # It runs on Bun or Node, or it may do so.
+    is_external: bool = False  # It is the server at --url, which outlives the run.
 
     @contextlib.contextmanager
     def client(self, revision: str) -> Iterator[BlockingHttpClient]:
@@ -59,17 +62,22 @@ def command(bench: Bench, name: str) -> Command:
     """The command that serves stdio. With `HTTP` appended, it serves HTTP."""
     if name in (OURS, BASELINE):
         return [*openchrome(bench, name), *SERVE_FIXTURES]
-    if name == TYPESCRIPT:
-        return ["node", install.node_peers() / "typescript_sdk.mjs"]
+    if name in (BUN, NODE):
+        runtime = install.bun() if name == BUN else "node"
+        return [runtime, install.node_peers() / "typescript_sdk.mjs"]
     return python_peer({PYTHON: "python_sdk.py", FASTMCP: "fastmcp_server.py"}[name])
+
+
+def on_stdio(bench: Bench, name: str) -> StdioContender:
+    return StdioContender(command(bench, name), has_jit=name in (BUN, NODE))
 
 
 def python_peer(script: str) -> Command:
     return [install.python_peers(), install.SERVERS / script]
 
 
-def embedded(loop: str, toolset: str) -> list[str]:
-    return [sys.executable, "-m", "benchmarks.servers.embedded", loop, toolset]
+def embedded(loop: str, *toolsets: str) -> list[str]:
+    return [sys.executable, "-m", "benchmarks.servers.embedded", loop, *toolsets]
 
 
 def bridge(program: Command, upstream: HttpContender, *options: str, **env: str) -> StdioContender:
@@ -116,10 +124,11 @@ def daemon(
 def serve_http(bench: Bench, name: str) -> Iterator[HttpContender]:
     if name == YOURS and (external := bench.external):
         usage = ProcessUsage(external.pid) if external.pid else None
-        yield HttpContender(external.url, external.headers, usage)
+        yield HttpContender(external.url, external.headers, usage, has_jit=True, is_external=True)
     elif name in (OURS, BASELINE):
-        with daemon([*command(bench, name), *HTTP], openchrome(bench, name)) as (_, server):
+        serve = [*command(bench, name), *TRIO_TOOLS, *HTTP]
+        with daemon(serve, openchrome(bench, name)) as (_, server):
             yield server
     else:
         with spawn([*command(bench, name), *HTTP]) as child:
-            yield HttpContender(child.url(), {}, child.usage)
+            yield HttpContender(child.url(), {}, child.usage, has_jit=name in (BUN, NODE))

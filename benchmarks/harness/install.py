@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -32,15 +33,25 @@ def node_peers() -> Path:
     home = CACHE / "node"
     options = ["--no-package-lock", "--no-audit", "--no-fund", "--ignore-scripts"]
     _install(SERVERS / "package.json", home, ["npm", "install", "--prefix", home, *options])
-    # Node looks for packages beside the script that imports them.
+    # Node and Bun look for packages beside the script that imports them.
     shutil.copy(SERVERS / "typescript_sdk.mjs", home)
     return home
+
+
+def node_program(name: str) -> Path:
+    return node_peers() / "node_modules" / ".bin" / name
+
+
+def bun() -> Path:
+    """Bun's executable. npm installs it in a package that is named after the platform."""
+    return min(node_peers().glob("node_modules/@oven/bun-linux-*/bin/bun"))
 
 
 @functools.cache
 def python_peers() -> Path:
     """Return the interpreter of the peers' own virtual environment."""
-    home = CACHE / "python"
+    # The peers must run on the same build of Python as our server, so each build has its own.
+    home = CACHE / f"python-{zlib.crc32(sys.version.encode()):08x}"
     python = home / "bin" / "python"
     requirements = SERVERS / "requirements.txt"
     _install(

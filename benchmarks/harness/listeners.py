@@ -235,7 +235,8 @@ def open_group(server: HttpContender, revision: str) -> Iterator[ListenerGroup]:
     with contextlib.ExitStack() as stack:
         group = ListenerGroup(server, revision, stack)
         yield group
-        group.end_sessions()
+        if server.is_external:
+            group.end_sessions()
 
 
 def measure(count: int, seconds: float, group: ListenerGroup) -> Figures:
@@ -259,7 +260,7 @@ def measure(count: int, seconds: float, group: ListenerGroup) -> Figures:
         LOAD_CPU: load_cpu / sum(times),
     }
     if cpu := group.server.cpu_seconds() - cpu_before:
-        figures["deliveries/CPU s"] = delivered / cpu
+        figures["CPU µs per delivery"] = cpu / delivered * 1e6
     if missing := len(times) * count * len(group.listeners) - delivered:
         figures["events folded or lost"] = missing
     return figures

@@ -15,21 +15,22 @@ PAGE = ROOT / "docs" / "benchmarks.md"
 def update(page: Path, results: Results, suite: ModuleType) -> None:
     """Rewrite what stands between `<!-- suite -->` and `<!-- /suite -->`."""
     image = plots.draw(results, suite.PLOT, page.parent)
-    table = report.render(results, suite.TARGETS, select_rows(results, suite.PAGE_ROWS))
+    rows = [row for row in results.rows() if row in suite.PAGE_ROWS]
+    table = report.render(results, suite.TARGETS, rows)
+    section = "\n\n".join(filter(None, [image, describe_losses(results, rows), table]))
     start, end = f"<!-- {results.suite} -->\n", f"<!-- /{results.suite} -->"
     before, _, after = re.split(f"{start}|{end}", page.read_text())
-    page.write_text(f"{before}{start}{image}\n\n{table}{end}{after}")
+    page.write_text(f"{before}{start}{section}{end}{after}")
 
 
-def select_rows(results: Results, chosen: Collection[Row]) -> list[Row]:
-    """The chosen rows, and for each case in which a peer beats us, the first row that shows it."""
-    rows = []
-    lost_cases = set()
-    for figure, case in results.rows():
-        ratio = results.ratio(figure, case)
-        is_first_loss = ratio is not None and ratio < 1 and case not in lost_cases
-        if is_first_loss:
-            lost_cases.add(case)
-        if is_first_loss or (figure, case) in chosen:
-            rows.append((figure, case))
-    return rows
+def describe_losses(results: Results, shown: Collection[Row]) -> str:
+    """Name each case in which a peer beats us, unless a row that is shown says so already."""
+    ratios = {row: results.ratio(*row) for row in results.rows()}
+    lost = {row: ratio for row, ratio in ratios.items() if ratio is not None and ratio < 1}
+    named = {case for figure, case in lost if (figure, case) in shown}
+    losses = []
+    for (figure, case), ratio in lost.items():
+        if case not in named:
+            named.add(case)
+            losses.append(f"“{case}” ({figure}, {ratio:.2f}x)")
+    return f"Outside the table, a peer is ahead in {'; '.join(losses)}." if losses else ""

@@ -4,8 +4,9 @@ import contextlib
 import functools
 import itertools
 import json
+import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import attrs
 
@@ -15,8 +16,9 @@ from .clients import BlockingStdioClient
 from .errors import FAILURES, ContenderError
 from .messages import KIB
 from .processes import Command, spawn
-from .results import LOAD_CPU, Figures
+from .results import FLOOR, LOAD_CPU, Figures
 
+CPU_PER_ROUND_TRIP = "CPU µs per round trip"
 _ids = itertools.count(10_000_000)  # Each echoed text begins with its eight-digit request id.
 
 
@@ -26,6 +28,7 @@ class StdioContender:
 
     command: Command
     env: Mapping[str, str] = {}
+    has_jit: bool = False  # It runs on Bun or Node.
 
     @contextlib.contextmanager
     def client(self, revision: str) -> Iterator[BlockingStdioClient]:
@@ -39,27 +42,50 @@ class StdioContender:
 
 @attrs.frozen
 class StdioLoad:
-    """The `echo` calls that a client sends."""
+    """The calls that a client sends to a tool which returns its text."""
 
     size: int  # The length of each text.
     in_flight: int
+    tool: str = "echo"
 
 
 def compare_starts(
-    bench: Bench, case: str, programs: Mapping[str, StdioContender], revision: str
+    bench: Bench,
+    case: str,
+    programs: Mapping[str, StdioContender],
+    revision: str,
+    *,
+    with_floor: bool = False,
 ) -> None:
-    def start(program: StdioContender) -> Figures:
-        started = time.perf_counter()
-        with program.client(revision) as client:
-            seconds = time.perf_counter() - started
-            client.child.usage.wait_until_idle()
-            return {"s to the first result": seconds, "MiB, idle": client.child.usage.mebibytes()}
+    if not bench.wants(case):
+        return
+    starts: dict[str, Callable[[], Figures]] = {
+        name: functools.partial(_start, program, revision) for name, program in programs.items()
+    }
+    if with_floor:
+        starts[FLOOR] = _import_trio
+    for start in starts.values():  # A first start fills the file and bytecode caches.
+        with contextlib.suppress(*FAILURES):
+            start()
+    bench.compare(case, starts, lambda start: start())
 
-    if bench.wants(case):
-        for program in programs.values():  # A first start fills the file and bytecode caches.
-            with contextlib.suppress(*FAILURES):
-                start(program)
-        bench.compare(case, programs, start)
+
+def _start(program: StdioContender, revision: str) -> Figures:
+    started = time.perf_counter()
+    with program.client(revision) as client:
+        seconds = time.perf_counter() - started
+        client.child.usage.wait_until_idle()
+        return {"s to the first result": seconds, "MiB, idle": client.child.usage.mebibytes()}
+
+
+def _import_trio() -> Figures:
+    """Time a program that only imports trio. No server on trio can start sooner."""
+    started = time.perf_counter()
+    with spawn([sys.executable, "-c", "import trio; print(flush=True)"]) as child:
+        assert child.popen.stdout
+        if not child.popen.stdout.readline():
+            raise ContenderError(child.log())
+        return {"s to the first result": time.perf_counter() - started}
 
 
 def compare_round_trips(
@@ -73,17 +99,17 @@ def compare_round_trips(
         return
     with contextlib.ExitStack() as stack:
         clients = {name: stack.enter_context(p.client(revision)) for name, p in programs.items()}
-        for name, client in clients.items():
-            # Node warms up for longer, because its compiler takes seconds to optimize the code.
-            on_node = programs[name].command[0] == "node"
-            round_trips(StdioLoad(32, 32), bench.seconds * (3 if on_node else 0.2), client)
+        tools = {load.tool for load in cases.values()}
+        for name, tool in itertools.product(clients, tools):
+            seconds = bench.warm_up_seconds(programs[name].has_jit)
+            round_trips(StdioLoad(32, 32, tool), seconds, clients[name])
         for case, load in cases.items():
             bench.compare(case, clients, functools.partial(round_trips, load, bench.seconds / 3))
 
 
 def round_trips(load: StdioLoad, seconds: float, client: BlockingStdioClient) -> Figures:
     """Keep `load.in_flight` echoes in flight until time is up, then wait for the last of them."""
-    request = client.request("tools/call", messages.tool("echo", text="%d%b"))
+    request = client.request("tools/call", messages.tool(load.tool, text="%d%b"))
     template = messages.encode({**request, "id": "%d"}).replace(b'"%d"', b"%d") + b"\n"
     filler = messages.random_text(load.size - 8)
     encoded_filler = filler.encode()
@@ -116,6 +142,6 @@ def round_trips(load: StdioLoad, seconds: float, client: BlockingStdioClient) ->
     elapsed = time.perf_counter() - started
     return {
         "round trips/s": done / elapsed,
-        "round trips/CPU s": done / (usage.cpu_seconds() - cpu_before),
+        CPU_PER_ROUND_TRIP: (usage.cpu_seconds() - cpu_before) / done * 1e6,
         LOAD_CPU: (time.process_time() - load_before) / elapsed,
     }

@@ -16,7 +16,8 @@ def draw(results: Results, figure: str, directory: Path) -> str:
     cases = results.samples[figure]
     plot = Figure(figsize=(9, 1.5 + 0.28 * len(cases)), layout="constrained")
     axes = plot.subplots()
-    for name, marker in zip(results.names(), MARKERS, strict=False):
+    names = [name for name in results.names() if any(name in row for row in cases.values())]
+    for name, marker in zip(names, MARKERS, strict=False):
         rows = {y: row[name] for y, row in enumerate(cases.values()) if name in row}
         lowest = [min(values) for values in rows.values()]
         highest = [max(values) for values in rows.values()]

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import signal
+import socket
 import subprocess
 import tempfile
 import time
@@ -72,6 +73,15 @@ class ChildProcess:
                 raise ContenderError(f"the server did not start listening: {self.log()[-2000:]}")
             time.sleep(0.01)
         return ready[1]
+
+    def wait_for_port(self, port: int) -> None:
+        """Wait until a server that logs no URL accepts connections on this loopback port."""
+        deadline = time.monotonic() + TIMEOUT
+        while self.popen.poll() is None and time.monotonic() < deadline:
+            with contextlib.suppress(ConnectionRefusedError):
+                return socket.create_connection(("127.0.0.1", port)).close()
+            time.sleep(0.01)
+        raise ContenderError(f"the server did not start listening: {self.log()[-2000:]}")
 
 
 @contextlib.contextmanager

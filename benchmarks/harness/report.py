@@ -7,7 +7,7 @@ from .results import LOAD_CPU, Results, Row, Target, applicable
 
 SATURATED = 0.9  # A load generator that uses more of its core than this limits the rate.
 REGRESSION = 0.9  # A lower ratio to the baseline is shown in bold.
-LOAD_LIMITED = "† The load generator limited this rate. The rate per CPU second is not affected."
+LOAD_LIMITED = "† The load generator limited this rate. Compare the servers' CPU time instead."
 
 
 def render(results: Results, targets: Sequence[Target], rows: Sequence[Row] | None = None) -> str:
@@ -51,11 +51,14 @@ def _baseline_cell(ratio: float | None) -> str:
 
 
 def _verdict(results: Results, case: str, target: Target) -> str:
-    ratio = results.ratio(target.figure, case, target.against)
+    ratio = results.ratio_for(target, case)
     if ratio is None:
         return ""
-    opponent = f" {target.against} ({ratio:.2f}x)" if target.against else ""
-    return f"{target.ratio:g}x{opponent} {'holds' if ratio >= target.ratio else '**missed**'}"
+    verdict = "holds" if ratio >= target.ratio else "**missed**"
+    if opponent := target.against or target.own_case:
+        # The row already shows the part of a case's name that comes before the last comma.
+        return f"{target.ratio:g}x {opponent.split(', ')[-1]} ({ratio:.2f}x) {verdict}"
+    return f"{target.ratio:g}x {verdict}"
 
 
 def _table(rows: list[list[str]]) -> str:

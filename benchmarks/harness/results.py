@@ -12,9 +12,10 @@ import attrs
 OURS = "openchrome_ref"
 BASELINE = "baseline"  # The checkout at --baseline.
 YOURS = "yours"  # The server at --url.
+FLOOR = "import trio"  # A program that only imports trio. It is not a peer.
 
 # One turn's measurements. Each key names a figure and its unit. More is better for a rate, whose
-# name ends in "/s" or "/CPU s". Less is better for every other figure.
+# name ends in "/s". Less is better for every other figure.
 Figures = dict[str, float]
 
 # A figure and a case, which together name one row of a table.
@@ -25,7 +26,7 @@ LOAD_CPU = "load CPU share"
 
 
 def is_rate(figure: str) -> bool:
-    return figure.endswith(("/s", "/CPU s"))
+    return figure.endswith("/s")
 
 
 @attrs.frozen
@@ -35,7 +36,8 @@ class Target:
     case: str  # A glob.
     figure: str
     ratio: float
-    against: str | None = None  # The name of a peer, or None for the best one.
+    against: str | None = None  # The name of a contender, or None for the best peer.
+    own_case: str | None = None  # Compare with our own figure in this case, in place of a peer's.
 
 
 @attrs.frozen
@@ -69,16 +71,30 @@ class Results:
     def ratio(self, figure: str, case: str, against: str | None = None) -> float | None:
         """How many times better ours, or the server at --url, is than a peer.
 
-        The peer is the best one unless `against` names it. The baseline is not a peer. The result
-        is None unless both sides were measured.
+        The peer is the best one unless `against` names another contender. The result is None
+        unless both sides were measured.
         """
-        row = self.samples[figure][case]
-        medians = {name: statistics.median(row[name]) for name in row if name != BASELINE}
+        medians = self._medians(figure, case)
         own = medians.pop(YOURS if YOURS in medians else OURS, None)
-        peers = [value for name, value in medians.items() if against in (None, name)]
+        opponents = {against} if against else medians.keys() - {BASELINE, FLOOR}
+        peers = [value for name, value in medians.items() if name in opponents]
         if own is None or not peers:
             return None
         return _times_better(figure, own, max(peers) if is_rate(figure) else min(peers))
+
+    def ratio_for(self, target: Target, case: str) -> float | None:
+        """The ratio that the target is about, or None unless both sides were measured."""
+        if target.against == BASELINE:
+            return self.ratio_to_baseline(target.figure, case)
+        if not target.own_case:
+            return self.ratio(target.figure, case, target.against)
+        own = self._medians(target.figure, case).get(OURS)
+        other = self._medians(target.figure, target.own_case).get(OURS)
+        return _times_better(target.figure, own, other) if own and other else None
+
+    def _medians(self, figure: str, case: str) -> dict[str, float]:
+        row = self.samples[figure].get(case, {})
+        return {name: statistics.median(values) for name, values in row.items()}
 
     def ratio_to_baseline(self, figure: str, case: str) -> float | None:
         """How many times better ours is than the baseline, or None unless both were measured.
@@ -107,9 +123,9 @@ def _times_better(figure: str, own: float, other: float) -> float:
 
 
 def applicable(targets: Iterable[Target], figure: str, case: str) -> list[Target]:
-    """The first matching target for each peer. A suite therefore lists specific targets first."""
+    """The first matching target for each opponent, so a suite lists specific targets first."""
     found: dict[str | None, Target] = {}
     for target in targets:
         if target.figure == figure and fnmatch.fnmatchcase(case, target.case):
-            found.setdefault(target.against, target)
+            found.setdefault(target.against or target.own_case, target)
     return list(found.values())

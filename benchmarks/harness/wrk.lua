@@ -1,53 +1,74 @@
--- wrk's script: every request has its own id and text, and every reply is checked against them.
+-- wrk's script. Every request has its own id and text, and every reply is checked against them.
 -- The arguments are:
---   1 and 2. The request's head and body, in which @ID@, @TEXT@ and @TRACE@ are filled in.
---   3. A text that every reply must contain, or "" if a reply must echo its request's text.
---   4 and 5. The length of the shortest and of the longest text.
+--   1. The first request's id.
+--   2 and 3. The length of the shortest and of the longest text.
+--   4. "same" if all requests have one traceparent, or "new" if each has its own.
+--   5 and on. A template of the whole request for each tool. TEMPLATE shows its placeholders.
 
 local ffi = require("ffi")
 ffi.cdef("int memcmp(const char *, const char *, size_t);")
 
-local head, after_trace, before_id, before_text, after_text, fixed_reply, least, most
-local letters
-local id, pending = 0, {}
+local TEMPLATE = '^(.-)@TRACE@(.-)@LENGTH@\r\n\r\n(.-)@TEXT@(.-)@TRACE@(.-)"@ID@"(.*)$'
+local PREFIX = 8 -- A text is its request's id in this many digits, and then a filler.
+
+local id, same_trace
+local templates, fillers, pending = {}, {}, {}
 right, wrong, example = 0, 0, "" -- These are global, so that done() can read them.
 
-function init(args)
-  head, after_trace = args[1]:match("^(.-)@TRACE@(.*)$")
-  head = head or args[1]
-  before_id, before_text, after_text = args[2]:match('^(.-)"@ID@"(.-)@TEXT@(.*)$')
-  fixed_reply, least, most = args[3], tonumber(args[4]), tonumber(args[5])
-  local block = {}
-  for i = 1, 4096 do block[i] = string.char(math.random(97, 122)) end
-  letters = table.concat(block):rep(math.ceil(most / 4096)):sub(1, most - 8)
+local function new_trace()
+  local a, b = math.random(2 ^ 30), math.random(2 ^ 30)
+  return ("00-%08x%08x%08x%08x-%08x%08x-01"):format(a, b, b, a, b, a)
 end
 
--- A text is the request's eight-digit id, followed by letters. The letters are shared between
--- requests where possible, because copying large texts would make wrk slower than the server.
+-- The fillers are made in advance, because making them for each request would slow wrk down.
+-- Their lengths are spread evenly on a logarithmic scale, so most are short.
+local function make_fillers(least, most)
+  local block = {}
+  for i = 1, 4096 do block[i] = string.char(math.random(97, 122)) end
+  local letters = table.concat(block):rep(math.ceil(most / 4096))
+  local count = least == most and 1 or 1000
+  for i = 1, count do
+    local length = math.floor(least * (most / least) ^ (i / count))
+    fillers[i] = letters:sub(1, length - PREFIX)
+  end
+end
+
+function init(args)
+  id = tonumber(args[1]) - 1
+  make_fillers(tonumber(args[2]), tonumber(args[3]))
+  same_trace = args[4] == "same" and new_trace()
+  for i = 5, #args do table.insert(templates, { args[i]:match(TEMPLATE) }) end
+end
+
 function request()
   id = id + 1
-  local number = tostring(10000000 + id)
-  local filler = least == most and letters or letters:sub(1, math.random(least, most) - #number)
-  pending[number] = filler
-  local trace = after_trace and ("%032x-%016x"):format(id, id) .. after_trace or ""
-  local length = #before_id + #number + #before_text + #number + #filler + #after_text
-  return head .. trace .. "Content-Length: " .. length .. "\r\n\r\n"
-    .. before_id .. number .. before_text .. number .. filler .. after_text
+  local number, prefix = tostring(id), ("%08d"):format(id)
+  local filler = fillers[math.random(#fillers)]
+  local trace = same_trace or new_trace()
+  local head_start, head_end, before_text, before_trace, before_id, after_id =
+    unpack(templates[math.random(#templates)])
+  local length = #before_text + PREFIX + #filler + #before_trace + #trace
+    + #before_id + #number + #after_id
+  pending[id] = filler
+  return head_start .. trace .. head_end .. length .. "\r\n\r\n"
+    .. before_text .. prefix .. filler .. before_trace .. trace .. before_id .. number .. after_id
 end
 
 local function is_right(status, body)
-  -- The id comes before or after a result of any size, so look only at the two ends.
-  local pattern = '"id":%s*(%d+)%D'
-  local number = body:sub(1, 200):match(pattern) or body:match(pattern, -200)
+  local _, text_start, prefix = body:find('"text":%s*"(%d%d%d%d%d%d%d%d)')
+  local number = tonumber(prefix)
   local filler = pending[number]
   if status ~= 200 or not filler then return false end
   pending[number] = nil
-  if fixed_reply ~= "" then
-    return body:find(fixed_reply, 1, true) and not body:find('"isError":%s*true')
+  local text_end = text_start + #filler
+  if body:byte(text_end + 1) ~= ('"'):byte() then return false end
+  if ffi.C.memcmp(ffi.cast("const char *", body) + text_start, filler, #filler) ~= 0 then
+    return false
   end
-  local _, offset = body:find('"' .. number, 1, true)
-  return offset and body:byte(offset + #filler + 1) == ('"'):byte()
-    and ffi.C.memcmp(ffi.cast("const char *", body) + offset, filler, #filler) == 0
+  local around_text = body:sub(1, text_start) .. body:sub(text_end + 1)
+  return tonumber(around_text:match('"id":%s*(%d+)')) == number
+    and around_text:find('"result"', 1, true)
+    and not around_text:find('"isError":%s*true')
 end
 
 function response(status, _, body)

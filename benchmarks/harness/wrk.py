@@ -1,30 +1,41 @@
 """Tool calls over HTTP with wrk as the load generator. `wrk.lua` writes and checks each call."""
 
+import contextlib
+import functools
 import select
 import signal
 import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import attrs
 
-from . import install, messages
+from . import client_headers, install, messages
+from .bench import Bench
+from .client_headers import TYPESCRIPT_CLIENT, HeaderLayout
 from .clients import BlockingHttpClient
 from .contenders import HttpContender
-from .errors import ContenderError
+from .errors import FAILURES, ContenderError
+from .messages import KIB
+from .pipes import CPU_PER_ROUND_TRIP
 from .processes import LOAD_CORE, TIMEOUT, spawn
 from .results import LOAD_CPU, Figures
 
 SCRIPT = Path(__file__).with_suffix(".lua")
+CPU_PER_REQUEST = "CPU µs per request"
+# Every contender has `echo` under these names, so that `Mcp-Name` varies.
+ECHO_TOOLS = ("echo", "repeat", "quote_text", "return_the_message")
 
 
 @attrs.frozen
 class HttpLoad:
-    """The requests that wrk sends."""
+    """The requests that wrk sends. The defaults are the realistic load."""
 
     connections: int = 32
-    sizes: tuple[int, int] = (32, 32)  # The shortest and the longest text.
-    header: str = ""  # One more header line, with its CRLF.
-    awaits: bool = False  # Call `sleep` for zero seconds in place of `echo`.
+    sizes: tuple[int, int] = (32, 4 * KIB)  # The shortest and the longest text.
+    tools: Sequence[str] = ECHO_TOOLS  # Each request calls one of these, chosen at random.
+    headers: HeaderLayout = TYPESCRIPT_CLIENT
+    identical_heads: bool = False  # Keep one `traceparent`, and ids of one length.
 
 
 def measure(revision: str, load: HttpLoad, seconds: float, server: HttpContender) -> Figures:
@@ -33,25 +44,53 @@ def measure(revision: str, load: HttpLoad, seconds: float, server: HttpContender
         cpu_before = server.cpu_seconds()
         figures, replies = _run(server.url, load.connections, seconds, arguments)
         if cpu := server.cpu_seconds() - cpu_before:
-            figures["requests/CPU s"] = replies / cpu
+            figures[CPU_PER_REQUEST] = cpu / replies * 1e6
         client.reconnect()
         client.end_session()
     return figures
 
 
+def warm_up(bench: Bench, revision: str, load: HttpLoad, server: HttpContender) -> None:
+    with contextlib.suppress(*FAILURES):  # The case that follows will record the failure.
+        measure(revision, load, bench.warm_up_seconds(server.has_jit), server)
+
+
+def compare_round_trips(
+    bench: Bench, cases: Mapping[str, HttpLoad], servers: Mapping[str, HttpContender], revision: str
+) -> None:
+    """Measure the cases under the names that figures have on stdio, so both fit in one plot."""
+
+    def turn(load: HttpLoad, server: HttpContender) -> Figures:
+        figures = measure(revision, load, bench.seconds / 2, server)
+        return {
+            "round trips/s": figures["requests/s"],
+            CPU_PER_ROUND_TRIP: figures[CPU_PER_REQUEST],
+            LOAD_CPU: figures[LOAD_CPU],
+        }
+
+    every_tool = sorted({tool for load in cases.values() for tool in load.tools})
+    for server in servers.values():
+        warm_up(bench, revision, HttpLoad(tools=every_tool), server)
+    for case, load in cases.items():
+        bench.compare(case, servers, functools.partial(turn, load))
+
+
 def _script_arguments(client: BlockingHttpClient, load: HttpLoad) -> list[str]:
-    if load.awaits:
-        # `sleep` takes no text, and each server words its result differently. The script
-        # therefore checks only the id and that the result has content.
-        message = client.request("tools/call", messages.tool("sleep", seconds=0))
-        message["params"].setdefault("_meta", {})["org.example/note"] = "@TEXT@"
-        expected = '"content"'
-    else:
-        message = client.request("tools/call", messages.tool("echo", text="@TEXT@"))
-        expected = ""
-    head = client.head("POST", message).decode() + load.header
-    body = messages.encode({**message, "id": "@ID@"}).decode()
-    return [head, body, expected, *map(str, load.sizes)]
+    first_id = 10_000_000 if load.identical_heads else 2  # A legacy handshake has used id 1.
+    trace = "same" if load.identical_heads else "new"
+    templates = [_template(client, load.headers, tool) for tool in load.tools]
+    return [str(first_id), *map(str, load.sizes), trace, *templates]
+
+
+def _template(client: BlockingHttpClient, layout: HeaderLayout, tool: str) -> str:
+    """A whole request, with the placeholders that the script fills in."""
+    params = client.request("tools/call", messages.tool(tool, text="@TEXT@"))["params"]
+    params.setdefault("_meta", {})["traceparent"] = "@TRACE@"
+    # The members are in the order in which the TypeScript client writes them.
+    message = {"method": "tools/call", "params": params, "jsonrpc": "2.0", "id": "@ID@"}
+    headers = client.headers_for(message) | {"traceparent": "@TRACE@", "content-length": "@LENGTH@"}
+    head = client.format_head("POST", client_headers.arrange(layout, headers))
+    return (head + b"\r\n" + messages.encode(message)).decode()
 
 
 def _run(url: str, connections: int, seconds: float, arguments: list[str]) -> tuple[Figures, int]:

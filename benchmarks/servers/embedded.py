@@ -1,6 +1,6 @@
 """A program that runs our HTTP server inside its own event loop: trio, asyncio or uvloop.
 
-Usage: python -m benchmarks.servers.embedded LOOP MODULE:TOOLSET
+Usage: python -m benchmarks.servers.embedded LOOP MODULE:TOOLSET...
 """
 
 import asyncio
@@ -13,7 +13,8 @@ import trio
 
 from openchrome_ref import Settings, serve, serve_asyncio
 
-loop, toolset = sys.argv[1], pkgutil.resolve_name(sys.argv[2])
+loop = sys.argv[1]
+toolsets = [pkgutil.resolve_name(name) for name in sys.argv[2:]]
 settings = Settings(transport="http", port=0, api_keys_path=os.environ["OPENCHROME_API_KEYS_PATH"])
 
 
@@ -23,14 +24,14 @@ def ready(url: object) -> None:
 
 async def under_trio() -> None:
     async with trio.open_nursery() as nursery:
-        ready(await nursery.start(functools.partial(serve, toolset, settings=settings)))
+        ready(await nursery.start(functools.partial(serve, *toolsets, settings=settings)))
 
 
 if loop == "trio":
     trio.run(under_trio)
 elif loop == "asyncio":
-    asyncio.run(serve_asyncio(toolset, settings=settings, ready=ready))
+    asyncio.run(serve_asyncio(*toolsets, settings=settings, ready=ready))
 else:
     import uvloop
 
-    uvloop.run(serve_asyncio(toolset, settings=settings, ready=ready))
+    uvloop.run(serve_asyncio(*toolsets, settings=settings, ready=ready))

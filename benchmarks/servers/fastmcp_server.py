@@ -1,7 +1,7 @@
 """The benchmark's tools on FastMCP: over HTTP with `--http 0`, else stdio.
 
-These are its fastest settings. The tools are async, so they use no thread. They have no output
-schema, because a schema would send each text twice. Replies are JSON, on uvloop and httptools.
+These are its fastest settings. No tool has an output schema, because a schema would send each text
+twice, and only `echo_in_thread` uses a thread. Replies are JSON, on uvloop and httptools.
 """
 
 import asyncio
@@ -15,15 +15,23 @@ from fastmcp.tools import ToolResult
 server = FastMCP("fastmcp")
 
 
-@server.tool(output_schema=None)
 async def echo(text: str) -> ToolResult:
     return ToolResult(text)
 
 
+for name in "echo", "repeat", "quote_text", "return_the_message":
+    server.tool(echo, name=name, output_schema=None)
+
+
 @server.tool(output_schema=None)
-async def sleep(seconds: float) -> ToolResult:
-    await asyncio.sleep(seconds)
-    return ToolResult("slept")
+async def echo_after_await(text: str) -> str:
+    await asyncio.sleep(0)
+    return text
+
+
+@server.tool(output_schema=None)
+def echo_in_thread(text: str) -> str:
+    return text
 
 
 @server.tool(output_schema=None)

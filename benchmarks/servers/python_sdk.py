@@ -28,14 +28,14 @@ class EchoTool(pydantic.BaseModel):
         return self.text
 
 
-class SleepTool(pydantic.BaseModel):
-    """Wait for some seconds."""
+class EchoAfterAwaitTool(pydantic.BaseModel):
+    """Yield to the event loop, and return the text."""
 
-    seconds: float
+    text: str
 
     async def run(self) -> str:
-        await asyncio.sleep(self.seconds)
-        return "slept"
+        await asyncio.sleep(0)
+        return self.text
 
 
 class BroadcastTool(pydantic.BaseModel):
@@ -50,7 +50,11 @@ class BroadcastTool(pydantic.BaseModel):
         return "sent"
 
 
-TOOLS = {"echo": EchoTool, "sleep": SleepTool, "broadcast": BroadcastTool}
+TOOLS: dict[str, Any] = {
+    **dict.fromkeys(["echo", "repeat", "quote_text", "return_the_message"], EchoTool),
+    "echo_after_await": EchoAfterAwaitTool,
+    "broadcast": BroadcastTool,
+}
 SCHEMAS = {name: tool.model_json_schema() for name, tool in TOOLS.items()}
 
 

@@ -1,22 +1,31 @@
 // The benchmark's tools on the official TypeScript SDK: over HTTP with `--http 0`, else stdio.
 //
-// This is its fastest documented form: the low-level Server on plain node:http, with JSON replies.
-// Each body is parsed once and passed to the SDK. Limits are raised to what the benchmarks need.
+// It runs on Bun and on Node. This is its fastest documented form: the low-level Server on
+// Bun.serve or plain node:http, with JSON replies. Each body is parsed once and passed to the SDK.
+// Limits are raised to what the benchmarks need.
 
-import { Server, createMcpHandler } from "@modelcontextprotocol/server";
+import {
+  Server,
+  WebStandardStreamableHTTPServerTransport,
+  createMcpHandler,
+} from "@modelcontextprotocol/server";
 import { z } from "zod";
 
+const keepAliveMs = 30_000; // The same period as our server's.
 const sessions = new Map(); // The legacy sessions, by id.
 let stateless;
 
+const echo = { input: z.object({ text: z.string() }), run: ({ text }) => text };
 const tools = {
-  echo: { input: z.object({ text: z.string() }), run: ({ text }) => text },
-  sleep: {
-    input: z.object({ seconds: z.number() }),
-    async run({ seconds }) {
-      // A timer lasts at least a millisecond, so zero seconds only yields to the event loop.
-      await new Promise((done) => (seconds ? setTimeout(done, seconds * 1000) : setImmediate(done)));
-      return "slept";
+  echo,
+  repeat: echo,
+  quote_text: echo,
+  return_the_message: echo,
+  echo_after_await: {
+    input: echo.input,
+    async run({ text }) {
+      await new Promise(setImmediate);
+      return text;
     },
   },
   broadcast: {
@@ -47,38 +56,54 @@ function createMcpServer() {
   return server;
 }
 
-async function serveHttp() {
+async function openSession(Transport) {
+  const server = createMcpServer();
+  const transport = new Transport({
+    sessionIdGenerator: () => crypto.randomUUID(),
+    onsessioninitialized: (id) => sessions.set(id, { server, transport }),
+    onsessionclosed: (id) => sessions.delete(id),
+    enableJsonResponse: true,
+    keepAliveMs,
+  });
+  await server.connect(transport);
+  return transport;
+}
+
+function announce(port) {
+  process.stderr.write(`listening on http://127.0.0.1:${port}/mcp\n`);
+}
+
+function serveOnBun() {
+  const http = Bun.serve({
+    hostname: "127.0.0.1",
+    port: 0,
+    development: false,
+    idleTimeout: 0, // The default would close a quiet stream.
+    async fetch(request) {
+      const parsedBody = request.method === "POST" ? await request.json() : undefined;
+      const session = sessions.get(request.headers.get("mcp-session-id"));
+      if (session) return session.transport.handleRequest(request, { parsedBody });
+      if (parsedBody?.method !== "initialize") return stateless.fetch(request, { parsedBody });
+      const transport = await openSession(WebStandardStreamableHTTPServerTransport);
+      return transport.handleRequest(request, { parsedBody });
+    },
+  });
+  announce(http.port);
+}
+
+async function serveOnNode() {
   const { createServer } = await import("node:http");
   const { NodeStreamableHTTPServerTransport, toNodeHandler } = await import(
     "@modelcontextprotocol/node"
   );
-  const keepAliveMs = 30_000; // The same period as our server's.
-  stateless = createMcpHandler(createMcpServer, {
-    legacy: "reject",
-    responseMode: "json",
-    maxSubscriptions: 100_000,
-    keepAliveMs,
-  });
   const serveStateless = toNodeHandler(stateless);
-
-  async function openSession() {
-    const server = createMcpServer();
-    const transport = new NodeStreamableHTTPServerTransport({
-      sessionIdGenerator: () => crypto.randomUUID(),
-      onsessioninitialized: (id) => sessions.set(id, { server, transport }),
-      onsessionclosed: (id) => sessions.delete(id),
-      enableJsonResponse: true,
-      keepAliveMs,
-    });
-    await server.connect(transport);
-    return transport;
-  }
 
   async function route(request, response, body) {
     const session = sessions.get(request.headers["mcp-session-id"]);
     if (session) return session.transport.handleRequest(request, response, body);
     if (body?.method !== "initialize") return serveStateless(request, response, body);
-    return (await openSession()).handleRequest(request, response, body);
+    const transport = await openSession(NodeStreamableHTTPServerTransport);
+    return transport.handleRequest(request, response, body);
   }
 
   const http = createServer({ keepAliveTimeout: 600_000 }, (request, response) => {
@@ -88,13 +113,17 @@ async function serveHttp() {
       route(request, response, chunks.length ? JSON.parse(Buffer.concat(chunks)) : undefined);
     });
   });
-  http.listen({ host: "127.0.0.1", port: 0, backlog: 4096 }, () => {
-    console.error(`listening on http://127.0.0.1:${http.address().port}/mcp`);
-  });
+  http.listen({ host: "127.0.0.1", port: 0, backlog: 4096 }, () => announce(http.address().port));
 }
 
 if (process.argv.includes("--http")) {
-  await serveHttp();
+  stateless = createMcpHandler(createMcpServer, {
+    legacy: "reject",
+    responseMode: "json",
+    maxSubscriptions: 100_000,
+    keepAliveMs,
+  });
+  await (globalThis.Bun ? serveOnBun() : serveOnNode());
 } else {
   const { serveStdio } = await import("@modelcontextprotocol/server/stdio");
   serveStdio(createMcpServer);

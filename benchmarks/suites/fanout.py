@@ -3,62 +3,73 @@
 import contextlib
 import functools
 import math
+from collections.abc import Sequence
 
 import attrs
 
 from ..harness import contenders, listeners
 from ..harness.bench import Bench
-from ..harness.contenders import FASTMCP, PYTHON, TYPESCRIPT
+from ..harness.contenders import BUN, FASTMCP, NODE, PEERS, PYTHON
 from ..harness.errors import FAILURES
 from ..harness.listeners import ListenerGroup
-from ..harness.messages import REVISIONS
+from ..harness.messages import LEGACY, STATELESS
 from ..harness.results import OURS, Figures, Target
 
 PLOT = "deliveries/s"
 PAGE_ROWS = [
-    ("deliveries/s", "2026-07-28, 1,000 listeners, one at a time"),
+    ("deliveries/s", "2026-07-28, 1,000 listeners, paced"),
     ("deliveries/s", "2026-07-28, 1,000 listeners, bursts of 100"),
     ("KiB per stream", "2026-07-28, 1,000 listeners"),
 ]
 TARGETS = [
-    Target("*, 1,000 listeners, bursts of 100", "deliveries/s", 10),
-    Target("*, 1,000 listeners, one at a time", "deliveries/s", 1.25),
-    Target("*", "KiB per stream", 2),
+    Target("*, 1,000 listeners, paced", "deliveries/s", 1.1, against=BUN),
+    Target("*, 1,000 listeners, paced", "CPU µs per delivery", 1.1, against=BUN),
+    Target("*, 1,000 listeners, bursts of 100", "deliveries/s", 15, against=BUN),
+    Target("*", "KiB per stream", 2, against=NODE),
 ]
-BURSTS = {"one at a time": 1, "bursts of 100": 100}
+# The number of events in a broadcast. The next broadcast waits until every listener has them.
+BURSTS = {"paced": 1, "bursts of 100": 100}
 # The most deliveries that one broadcast asks of a peer, unless --server names that peer. Larger
 # broadcasts would make the run much longer.
-MAX_DELIVERIES = {TYPESCRIPT: 100_000, PYTHON: 10_000, FASTMCP: 10_000}
+MAX_DELIVERIES = {BUN: 100_000, NODE: 100_000, PYTHON: 10_000, FASTMCP: 10_000}
 
 
 @attrs.frozen
 class Audience:
-    """The listeners of a case."""
+    """The listeners of a case, and who broadcasts to them."""
 
     size: int
     stalled: bool = False  # Add one listener that never reads.
-    all_peers: bool = True  # If false, the slower peers run only if --server names them.
+    peers: Sequence[str] = (BUN,)  # The other peers run only if --server names them.
     headline: bool = False
 
 
+ONE = Audience(1, peers=())
+STALLED = Audience(1000, stalled=True)
 AUDIENCES = {
-    "1 listener": Audience(1),
-    "100 listeners": Audience(100),
-    "1,000 listeners": Audience(1000, headline=True),
-    "1,000 listeners and a stalled one": Audience(1000, stalled=True, all_peers=False),
-    "10,000 listeners": Audience(10_000, all_peers=False),
+    STATELESS: {
+        "1 listener": ONE,
+        "100 listeners": Audience(100),
+        "1,000 listeners": Audience(1000, peers=PEERS, headline=True),
+        "1,000 listeners and a stalled one": STALLED,
+        "10,000 listeners": Audience(10_000),
+    },
+    LEGACY: {
+        "1 listener": ONE,
+        "1,000 listeners": Audience(1000, peers=(BUN, NODE), headline=True),
+        "1,000 listeners and a stalled one": STALLED,
+        "10,000 listeners": Audience(10_000, peers=()),
+    },
 }
 
 
 def run(bench: Bench) -> None:
-    for revision in REVISIONS:
-        for label, audience in AUDIENCES.items():
+    for revision, audiences in AUDIENCES.items():
+        for label, audience in audiences.items():
             if bench.smoke and not (audience.size == 1 or audience.stalled):
                 continue
-            if audience.all_peers and not bench.quick:
-                names = bench.contenders(OURS, *contenders.PEERS)
-            else:
-                names = bench.contenders(OURS, TYPESCRIPT, on_request=[PYTHON, FASTMCP])
+            peers = (BUN,) if bench.quick else audience.peers
+            names = bench.contenders(OURS, *peers, on_request=PEERS)
             if audience.size <= 1000:
                 _compare(bench, names, revision, f"{revision}, {label}", audience)
                 continue
@@ -79,8 +90,8 @@ def _compare(bench: Bench, names: list[str], revision: str, label: str, audience
             try:
                 group = stack.enter_context(listeners.open_group(server, revision))
                 memory = _open_streams(group, audience)
-                warm_up = bench.seconds * (2 if name == TYPESCRIPT else 0.1)
-                listeners.measure(1, warm_up, group)
+                # Each broadcast runs the same code for every listener, so less time is enough.
+                listeners.measure(1, bench.warm_up_seconds(server.has_jit) / 4, group)
             except FAILURES as error:
                 for case in cases:
                     bench.fail(case, name, error)

@@ -1,4 +1,4 @@
-"""Our server alone: a message ten times as large should cost only ten times the time and memory."""
+"""A message ten times as large should cost only ten times the time and memory."""
 
 import functools
 import statistics
@@ -7,8 +7,8 @@ import time
 from ..harness import contenders, messages
 from ..harness.bench import Bench
 from ..harness.clients import BlockingClient
+from ..harness.contenders import BUN, PEERS
 from ..harness.messages import KIB, MIB, STATELESS
-from ..harness.pipes import StdioContender
 from ..harness.processes import ProcessUsage
 from ..harness.results import OURS, Figures, Target
 
@@ -18,7 +18,7 @@ SIZES = {"800 KiB": 800 * KIB, "8,000 KiB": 8000 * KIB}
 
 
 def run(bench: Bench) -> None:
-    names = {name: name for name in bench.contenders(OURS)}
+    names = {name: name for name in bench.contenders(OURS, BUN, on_request=PEERS)}
     for transport, measure in {"stdio": _over_stdio, "HTTP": _over_http}.items():
         for size_label, size in SIZES.items():
             case = f"{transport}, {size_label}"
@@ -27,7 +27,7 @@ def run(bench: Bench) -> None:
 
 
 def _over_stdio(bench: Bench, size: int, name: str) -> Figures:
-    with StdioContender(contenders.command(bench, name)).client(STATELESS) as client:
+    with contenders.on_stdio(bench, name).client(STATELESS) as client:
         return _measure(client, client.child.usage, size)
 
 

@@ -2,13 +2,13 @@
 
 from ..harness import contenders, listeners
 from ..harness.bench import Bench
-from ..harness.contenders import PYTHON, TYPESCRIPT, HttpContender
+from ..harness.contenders import BUN, NODE, PYTHON, HttpContender
 from ..harness.errors import FAILURES, ContenderError
 from ..harness.messages import STATELESS
 from ..harness.results import OURS, Figures, Target
 
 PLOT = None
-TARGETS = [Target("*", "KiB per stream", 2)]
+TARGETS = [Target("*", "KiB per stream", 2, against=NODE)]
 KEEPALIVE_SECONDS = 30  # No contender waits longer than this between two keepalives.
 
 
@@ -17,7 +17,7 @@ def run(bench: Bench) -> None:
     case = f"{size:,} streams"
     if not bench.wants(case):
         return
-    for name in bench.contenders(OURS, TYPESCRIPT, on_request=[PYTHON]):
+    for name in bench.contenders(OURS, BUN, on_request=[NODE, PYTHON]):
         with contenders.serve_http(bench, name) as server:
             try:
                 bench.record(case, name, _measure(server, size, seconds))

@@ -1,81 +1,112 @@
-"""Tool calls over keep-alive HTTP connections: requests a second, and their latency."""
+"""Tool calls over keep-alive HTTP connections: their rate, latency and cost in CPU time."""
 
 import contextlib
 import functools
 
 import attrs
 
-from ..harness import contenders, wrk
+from ..harness import contenders, official_client, wrk
 from ..harness.bench import Bench
-from ..harness.errors import FAILURES
-from ..harness.messages import KIB, MIB, REVISIONS
+from ..harness.client_headers import PYTHON_CLIENT, TYPESCRIPT_CLIENT
+from ..harness.contenders import BUN, PEERS, HttpContender
+from ..harness.messages import KIB, LEGACY, MIB, REVISIONS, STATELESS
 from ..harness.results import OURS, Target
-from ..harness.wrk import HttpLoad
+from ..harness.wrk import CPU_PER_REQUEST, HttpLoad
 
 PLOT = "requests/s"
 PAGE_ROWS = [
-    ("requests/s", "2026-07-28, 32 connections"),
-    ("requests/s", "2026-07-28, 32 B to 4 KiB"),
-    ("requests/s", "2025-11-25, 32 connections"),
-    ("requests/s", "2025-11-25, 32 B to 4 KiB"),
+    ("requests/s", "2026-07-28, realistic"),
+    ("requests/s", "2026-07-28, identical heads"),
+    ("requests/s", "2026-07-28, 4 MiB"),
+    ("requests/s", "2025-11-25, realistic"),
+    ("requests/s", "2025-11-25, identical heads"),
+    (CPU_PER_REQUEST, "2026-07-28, realistic"),
+    (CPU_PER_REQUEST, "2026-07-28, official Python client"),
 ]
 TARGETS = [
-    Target("*, 32 connections", "requests/s", 4),
-    Target("*, 256 KiB", "requests/s", 1),  # At the large sizes, most of the time goes to JSON.
-    Target("*, 4 MiB*", "requests/s", 1),
-    Target("*", "requests/s", 2),
-    Target("*, 256 KiB", "p99 ms", 1),
-    Target("*, 4 MiB*", "p99 ms", 1),
-    Target("*", "p99 ms", 2),
+    Target(f"{STATELESS}, realistic", "requests/s", 1.75, against=BUN),
+    Target(f"{STATELESS}, realistic", CPU_PER_REQUEST, 1.75, against=BUN),
+    Target(f"{LEGACY}, realistic", "requests/s", 1, against=BUN),
+    Target(f"{LEGACY}, realistic", CPU_PER_REQUEST, 1, against=BUN),
+    Target(f"{STATELESS}, realistic", "requests/s", 0.85, own_case=f"{STATELESS}, identical heads"),
+    Target(f"{LEGACY}, realistic", "requests/s", 0.85, own_case=f"{LEGACY}, identical heads"),
+    Target("*, 4 MiB", "requests/s", 1, against=BUN),
 ]
 
 
 @attrs.frozen
 class KeepaliveCase:
-    """A load, and how long it runs."""
+    """A load, how long it runs, and who takes part."""
 
     load: HttpLoad
     duration: float = 0.5  # As a multiple of --seconds.
+    all_peers: bool = False  # If false, the peers but Bun run only if --server names them.
     headline: bool = False
+    official_client: bool = False  # The official Python client sends the load, in place of wrk.
 
 
-TRACEPARENT = "traceparent: 00-@TRACE@-01\r\n"
+# This is the mean length of the realistic load's texts, so only the heads set the two cases apart.
+MEAN_SIZE = 840
+IDENTICAL_HEADS = HttpLoad(sizes=(MEAN_SIZE, MEAN_SIZE), tools=["echo"], identical_heads=True)
+CLOSING_CLIENT = {**TYPESCRIPT_CLIENT, "connection": "close"}
 CASES = {
-    "32 connections": KeepaliveCase(HttpLoad(), duration=1, headline=True),
-    "unique header": KeepaliveCase(HttpLoad(header=TRACEPARENT), duration=1, headline=True),
+    "realistic": KeepaliveCase(HttpLoad(), duration=1, all_peers=True, headline=True),
+    "identical heads": KeepaliveCase(IDENTICAL_HEADS, duration=1, headline=True),
+    "Python client's headers": KeepaliveCase(HttpLoad(headers=PYTHON_CLIENT)),
     "1 connection": KeepaliveCase(HttpLoad(connections=1)),
-    # A slow server needs the longer turn to answer every connection.
-    "512 connections": KeepaliveCase(HttpLoad(connections=512), duration=2),
-    "4 KiB": KeepaliveCase(HttpLoad(sizes=(4 * KIB, 4 * KIB))),
-    "256 KiB": KeepaliveCase(HttpLoad(sizes=(256 * KIB, 256 * KIB))),
-    "4 MiB, 4 connections": KeepaliveCase(HttpLoad(4, sizes=(4 * MIB, 4 * MIB)), duration=1),
-    "32 B to 4 KiB": KeepaliveCase(HttpLoad(sizes=(32, 4 * KIB))),
-    "connection per request": KeepaliveCase(HttpLoad(header="Connection: close\r\n")),
-    "tool that awaits": KeepaliveCase(HttpLoad(awaits=True)),
+    "512 connections": KeepaliveCase(HttpLoad(connections=512), duration=1),
+    "connection per request": KeepaliveCase(HttpLoad(headers=CLOSING_CLIENT)),
+    "tool that awaits": KeepaliveCase(HttpLoad(tools=["echo_after_await"])),
+    "256 KiB": KeepaliveCase(HttpLoad(4, sizes=(256 * KIB, 256 * KIB)), all_peers=True),
+    "4 MiB": KeepaliveCase(HttpLoad(1, sizes=(4 * MIB, 4 * MIB)), all_peers=True),
+    "official Python client": KeepaliveCase(HttpLoad(8), all_peers=True, official_client=True),
 }
 
 
 def run(bench: Bench) -> None:
     with contextlib.ExitStack() as stack:
-        servers = {
-            name: stack.enter_context(contenders.serve_http(bench, name))
-            for name in bench.contenders(OURS, *contenders.PEERS)
-        }
+        # A server starts when the first case needs it, and serves the later cases too.
+        start = functools.cache(
+            lambda name: stack.enter_context(contenders.serve_http(bench, name))
+        )
         for revision in REVISIONS:
-            _compare(bench, servers, revision)
+            warm: set[str] = set()
+            for label, case in _wanted_cases(bench, revision).items():
+                servers = {name: start(name) for name in _contenders(bench, case)}
+                for name in servers.keys() - warm:
+                    wrk.warm_up(bench, revision, _fit(bench, HttpLoad()), servers[name])
+                    warm.add(name)
+                _compare(bench, label, servers, revision, case)
 
 
-def _compare(bench: Bench, servers: dict[str, contenders.HttpContender], revision: str) -> None:
-    cases = {f"{revision}, {label}": case for label, case in CASES.items()}
-    wanted = [label for label, case in cases.items() if bench.wants(label, headline=case.headline)]
-    if not wanted:
-        return
-    for name, server in servers.items():
-        # Node warms up for longer, because its compiler takes seconds to optimize the code.
-        warm_up = bench.seconds * (6 if name == contenders.TYPESCRIPT else 0.5)
-        with contextlib.suppress(*FAILURES):  # The cases below will record the failure.
-            wrk.measure(revision, HttpLoad(), warm_up, server)
-    for label in wanted:
-        case = cases[label]
-        turn = functools.partial(wrk.measure, revision, case.load, bench.seconds * case.duration)
-        bench.compare(label, servers, turn)
+def _wanted_cases(bench: Bench, revision: str) -> dict[str, KeepaliveCase]:
+    return {
+        f"{revision}, {label}": case
+        for label, case in CASES.items()
+        if bench.wants(f"{revision}, {label}", headline=case.headline)
+        and (revision == STATELESS or not case.official_client)
+    }
+
+
+def _contenders(bench: Bench, case: KeepaliveCase) -> list[str]:
+    if case.all_peers and not bench.quick:
+        return bench.contenders(OURS, *PEERS)
+    return bench.contenders(OURS, BUN, on_request=PEERS)
+
+
+def _fit(bench: Bench, load: HttpLoad) -> HttpLoad:
+    """A server at --url needs only one name for `echo`, so its opponents are called by that too."""
+    if bench.external and "echo" in load.tools:
+        return attrs.evolve(load, tools=["echo"])
+    return load
+
+
+def _compare(
+    bench: Bench, label: str, servers: dict[str, HttpContender], revision: str, case: KeepaliveCase
+) -> None:
+    load, seconds = _fit(bench, case.load), bench.seconds * case.duration
+    if case.official_client:
+        turn = functools.partial(official_client.measure, load, seconds)
+    else:
+        turn = functools.partial(wrk.measure, revision, load, seconds)
+    bench.compare(label, servers, turn)

@@ -56,10 +56,10 @@ def _soak(bench: Bench, admin: HttpContender, tenants: list[HttpContender]) -> N
     cold = _gauges(admin)
     bench.record("at the start", OURS, cold)
     _load(tenants, seconds / 5)
-    warm = _at_rest(admin, cold)
+    warm = _at_rest(bench, admin, cold)
     bench.record("at rest, after warming up", OURS, warm)
     bench.record(f"{seconds:g} s of load", OURS, _load(tenants, seconds))
-    end = _at_rest(admin, cold)
+    end = _at_rest(bench, admin, cold)
     bench.record("at rest, at the end", OURS, end)
     # A short soak does not check memory, because stalled connections are still accumulating.
     if seconds / 5 > STALL_SECONDS and end["MiB"] > warm["MiB"] + SLACK_MIB:
@@ -106,13 +106,13 @@ def _visit(tenant: HttpContender, revision: str, deadline: float) -> collections
     return visits
 
 
-def _at_rest(admin: HttpContender, cold: Figures) -> Figures:
+def _at_rest(bench: Bench, admin: HttpContender, cold: Figures) -> Figures:
     """Wait until the counts are back at their values from before any load. Return the gauges."""
     deadline = time.monotonic() + TIMEOUT + STALL_SECONDS  # Abandoned sessions must expire.
     while True:
         now = _gauges(admin)
         if all(now[name] <= cold[name] for name in COUNTS):
-            time.sleep(3)  # An idle server gives its freed memory back.
+            time.sleep(0 if bench.smoke else 3)  # An idle server gives its freed memory back.
             return _gauges(admin)
         if time.monotonic() > deadline:
             raise ContenderError(f"the server began with {cold} and stays at {now}")

@@ -2,10 +2,10 @@
 
 from ..harness import contenders, pipes
 from ..harness.bench import Bench
-from ..harness.contenders import FASTMCP, PYTHON, TYPESCRIPT
+from ..harness.contenders import BUN, NODE, PEERS
 from ..harness.messages import KIB, LEGACY, MIB, REVISIONS
-from ..harness.pipes import StdioContender, StdioLoad
-from ..harness.results import OURS, Target
+from ..harness.pipes import StdioLoad
+from ..harness.results import FLOOR, OURS, Target
 
 PLOT = "round trips/s"
 PAGE_ROWS = [
@@ -13,10 +13,10 @@ PAGE_ROWS = [
     ("round trips/s", "2026-07-28, 32 B, one at a time"),
 ]
 TARGETS = [
-    Target("*", "s to the first result", 1),
-    Target("*", "MiB, idle", 2),
-    Target("*, 32 B, *", "round trips/s", 1, against=TYPESCRIPT),
-    Target("*, 32 B, *", "round trips/s", 10, against=PYTHON),
+    Target("*", "s to the first result", 0.87, against=FLOOR),  # At most 15% more time.
+    Target("*", "MiB, idle", 2, against=NODE),
+    Target("*, 32 B, *", "round trips/s", 1.5, against=BUN),
+    Target("*, 4 MiB, *", "round trips/s", 1, against=BUN),
 ]
 LOADS = {
     "32 B, one at a time": StdioLoad(32, in_flight=1),
@@ -28,11 +28,11 @@ LOADS = {
 
 def run(bench: Bench) -> None:
     if bench.quick:
-        names = bench.contenders(OURS, TYPESCRIPT, PYTHON, on_request=[FASTMCP])
+        names = bench.contenders(OURS, BUN, on_request=PEERS)
     else:
-        names = bench.contenders(OURS, *contenders.PEERS)
-    programs = {name: StdioContender(contenders.command(bench, name)) for name in names}
-    pipes.compare_starts(bench, "start", programs, LEGACY)
+        names = bench.contenders(OURS, *PEERS)
+    programs = {name: contenders.on_stdio(bench, name) for name in names}
+    pipes.compare_starts(bench, "start", programs, LEGACY, with_floor=OURS in names)
     for revision in REVISIONS:
         cases = {f"{revision}, {label}": load for label, load in LOADS.items()}
         pipes.compare_round_trips(bench, cases, programs, revision)

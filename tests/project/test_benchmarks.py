@@ -1,5 +1,6 @@
 """Each benchmark suite works, for a moment and against our server alone. No time is asserted."""
 
+import collections
 import contextlib
 import http.server
 import importlib
@@ -16,10 +17,10 @@ from programs import ROOT, need
 
 sys.path.insert(0, str(ROOT))  # The benchmarks are not installed with the package.
 
-from benchmarks.__main__ import SUITES, parse_arguments
-from benchmarks.harness import contenders, page, report
+from benchmarks.__main__ import PAGE_SUITES, SUITES, parse_arguments
+from benchmarks.harness import client_headers, contenders, page, report
 from benchmarks.harness.page import PAGE
-from benchmarks.harness.results import BASELINE, LOAD_CPU, OURS, Results, Target
+from benchmarks.harness.results import BASELINE, FLOOR, LOAD_CPU, OURS, Results, Target, applicable
 
 
 def bench(out, *arguments):
@@ -47,6 +48,7 @@ def test_suite_runs_and_has_its_place_on_the_page(suite, tmp_path):
     assert ("![" in text) == (tmp_path / f"benchmarks-{suite}.png").exists()
 
     module = importlib.import_module(f"benchmarks.suites.{suite}")
+    assert bool(module.PLOT) == (suite in PAGE_SUITES)
     if not module.PLOT:
         assert f"| `{suite}` |" in PAGE.read_text()
         return
@@ -60,6 +62,8 @@ def test_suite_runs_and_has_its_place_on_the_page(suite, tmp_path):
     assert results.setup in section
     assert (copy.parent / re.search(r"!\[.*\]\((.*)\)", section)[1]).exists()
     if suite != "fanout":  # A smoke run has too few listeners for fan-out's rows.
+        for target in module.TARGETS:
+            assert any(applicable([target], *row) for row in results.rows()), target
         assert {tuple(row[:2]) for row in table_rows(section)} == set(module.PAGE_ROWS)
 
 
@@ -96,14 +100,16 @@ def test_baseline_runs_the_other_checkout_and_leaves_it_unchanged(tmp_path):
     main.write_text(log_start + main.read_text())
     files = set(package.rglob("*"))
 
-    cases = ["--case", "28, 1 ", "--case", "32 B, one"]
+    cases = ["--case", "28, 1 ", "--case", "32 B, one", "--case", "trio tool, HTTP"]
     done = bench(tmp_path, "--baseline", package.parent, *cases)
     assert done.returncode == 0, done.stderr
-    for suite in "keepalive", "fanout", "stdio", "bridge":
+    for suite in "keepalive", "fanout", "stdio", "bridge", "authors":
         results = Results.load(tmp_path, suite)
         assert (results.names(), results.failures) == ([OURS, BASELINE], {})
     # Each HTTP server needs a key, and stdio starts one server for each revision.
-    assert starts.read_text().split() == [*["admin", "serve"] * 2, "serve", "serve", "bridge"]
+    keepalive = fanout = authors = ["admin", "serve"]
+    stdio, bridge = ["serve", "serve"], ["bridge", "admin", "bridge"]
+    assert starts.read_text().split() == [*keepalive, *fanout, *stdio, *bridge, *authors]
     assert set(package.rglob("*")) == files
 
 
@@ -124,17 +130,17 @@ def test_options_that_cannot_work_are_refused(arguments, message, capsys):
 
 
 @contextlib.contextmanager
-def mock_server(handle):
+def mock_server(handle, on_headers=lambda headers: None):
     class MockHandler(http.server.BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
 
         def do_POST(self):
             request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            on_headers(self.headers)
             if (reply := handle(request, self.wfile)) is not None:
                 body = json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}).encode()
-                self.wfile.write(
-                    b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body)
-                )
+                head = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d"
+                self.wfile.write(head % len(body) + b"\r\n\r\n" + body)
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), MockHandler) as server:
         server.handle_error = lambda *_: None  # wrk resets its connections at the end.
@@ -157,9 +163,11 @@ def echoed(text, **fields):
         (lambda text: echoed(text[:-1] + "?"), False),
         (lambda text: echoed(text + "x"), False),
         (lambda text: echoed(text, id=1), False),
+        (lambda text: {"result": echoed(text)["result"] | {"isError": True}}, False),
+        (lambda text: {"error": {"code": -32602, "message": "no", "data": {"text": text}}}, False),
         (lambda text: {"error": {"code": -32603, "message": "no"}}, False),
     ],
-    ids=["right", "cut", "altered", "longer", "another id", "error"],
+    ids=["right", "cut", "altered", "longer", "another id", "isError", "quoted", "error"],
 )
 def test_a_wrong_reply_fails_the_case(answer, accepted, tmp_path):
     case = "2026-07-28, 1 connection"
@@ -168,6 +176,60 @@ def test_a_wrong_reply_fails_the_case(answer, accepted, tmp_path):
     failures = Results.load(tmp_path, "keepalive").failures
     assert (done.returncode, list(failures)) == ((0, []) if accepted else (1, [case]))
     assert accepted or "0 right" in failures[case]["yours"]
+
+
+def record_requests(tmp_path, case):
+    """Run a keep-alive case against a mock. Return the headers and the params of each call."""
+    heads, calls = [], []
+
+    def handle(request, _):
+        listing = {"tools": [{"name": "echo", "inputSchema": {"type": "object"}}]}
+        discovery = {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}
+        common = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
+        if request["method"] != "tools/call":
+            return {"result": listing | discovery | common}
+        calls.append(request)
+        return {"result": echoed(request["params"]["arguments"]["text"])["result"] | common}
+
+    with mock_server(handle, heads.append) as url:
+        where = ["--url", url, "--header", "Authorization: Bearer x"]
+        done = bench(tmp_path, "keepalive", *where, "--case", case, "--seconds", "0.2")
+    assert done.returncode == 0, done.stderr
+    return heads, calls
+
+
+def test_the_realistic_load_varies_and_has_the_typescript_clients_headers(tmp_path):
+    heads, calls = record_requests(tmp_path, "2026-07-28, realistic")
+    expected = [name for name in client_headers.TYPESCRIPT_CLIENT if name != "mcp-session-id"]
+    assert {tuple(head) for head in heads} == {tuple(expected)}
+    assert len({head["content-length"] for head in heads}) > 1
+    # The warm-up sends the same sequence as the turn, so a traceparent is tied to its id.
+    traces = {call["params"]["_meta"]["traceparent"]: call["id"] for call in calls}
+    assert len(traces) == len({call["id"] for call in calls}) > 1
+    assert {head["traceparent"] for head in heads} == set(traces)
+    assert all(re.fullmatch(r"00-[\da-f]{32}-[\da-f]{16}-01", trace) for trace in traces)
+
+
+def test_identical_heads_are_identical(tmp_path):
+    heads, calls = record_requests(tmp_path, "2026-07-28, identical heads")
+    after_warm_up = [call for call in calls if call["id"] >= 10_000_000]
+    commonest = max(collections.Counter(map(str, heads)).values())
+    assert commonest == len(after_warm_up) > 1
+
+
+def test_the_python_clients_headers_are_those_that_it_sends(tmp_path):
+    heads, _ = record_requests(tmp_path, "official Python client")
+    unsent = "mcp-session-id", "traceparent"
+    assert list(heads[-1]) == [name for name in client_headers.PYTHON_CLIENT if name not in unsent]
+
+
+def test_asgi_app_and_the_peers_have_the_same_uvicorn():
+    def pins(path):
+        text = (ROOT / "benchmarks" / path).read_text()
+        return re.findall(r"^(?:httptools|uvicorn|uvloop)==.*", text, re.MULTILINE)
+
+    assert len(pins("requirements.txt")) == 3
+    assert pins("requirements.txt") == pins("servers/requirements.txt")
 
 
 def test_a_folded_event_is_not_delivered(tmp_path):
@@ -228,10 +290,30 @@ def test_the_baseline_is_compared_round_by_round_and_is_not_a_peer():
     ]
 
 
-def test_the_page_shows_the_chosen_rows_and_each_case_that_we_lose():
+def test_a_target_can_be_about_the_floor_the_baseline_or_another_case():
     results = Results("suite", "A machine.")
-    for case, rate, memory in ("chosen", 9, 1), ("won", 9, 1), ("slow", 1, 9), ("large", 9, 9):
+    for name, seconds in {OURS: 2, BASELINE: 3, FLOOR: 1, "peer": 8}.items():
+        results.add("a, varied", name, {"s": seconds})
+    results.add("a, fixed", OURS, {"s": 1.8})
+    targets = [
+        Target("*varied", "s", 0.87, against=FLOOR),
+        Target("*varied", "s", 1, against=BASELINE),
+        Target("*varied", "s", 0.85, own_case="a, fixed"),
+    ]
+    ratio, verdicts = table_rows(report.render(results, targets))[0][-2:]
+    assert ratio == "4.00x"
+    assert verdicts.split("; ") == [
+        "0.87x import trio (0.50x) **missed**",
+        "1x baseline (1.50x) holds",
+        "0.85x fixed (0.90x) holds",
+    ]
+
+
+def test_the_page_names_each_case_that_we_lose():
+    results = Results("suite", "A machine.")
+    for case, rate, memory in ("shown", 1, 9), ("won", 9, 1), ("slow", 1, 9), ("large", 9, 10):
         results.add(case, OURS, {"calls/s": rate, "MiB": memory})
         results.add(case, "peer", {"calls/s": 5, "MiB": 5})
-    rows = page.select_rows(results, [("calls/s", "chosen")])
-    assert rows == [("calls/s", "chosen"), ("calls/s", "slow"), ("MiB", "large")]
+    assert page.describe_losses(results, [("calls/s", "shown")]) == (
+        "Outside the table, a peer is ahead in “slow” (calls/s, 0.20x); “large” (MiB, 0.50x)."
+    )
