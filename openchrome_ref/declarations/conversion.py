@@ -86,13 +86,14 @@ def _unchanged(value: Any) -> Any:
 
 def _class_converter(hint: Any) -> Convert:
     cls = hints.origin_of(hint)
-
-    @functools.cache  # A class may contain itself, so its fields wait for the first value.
-    def keywords_converter() -> Callable[[Json], Json]:
-        return fields_converter([field for field in hints.fields_of(hint) if field.is_argument])
+    to_keywords: Convert | None = None
 
     def convert(value: Json) -> Any:
-        keywords = keywords_converter()(value)
+        nonlocal to_keywords
+        if to_keywords is None:  # A class may contain itself, so this waits for the first value.
+            fields = [field for field in hints.fields_of(hint) if field.is_argument]
+            to_keywords = fields_converter(fields)
+        keywords = to_keywords(value)
         try:
             return cls(**keywords)
         except Exception as error:  # The class's own validators refused the value.
@@ -176,8 +177,9 @@ def _problems(error: Exception) -> list[Problem]:
             for inner in error.exceptions[:MAX_PROBLEMS]
             for problem in Mismatch(_problems(inner)).below(_step_to(inner))
         ]
-    if isinstance(error, ValueError | TypeError | OverflowError | ToolError):
-        return [Problem(INVALID, str(error.args[0] if error.args else "it was refused"))]
+    if isinstance(error, ValueError | OverflowError | ToolError):
+        message = error.args[0] if len(error.args) > 1 else error  # attrs adds the field's details.
+        return [Problem(INVALID, str(message))]
     raise error
 
 

@@ -1,15 +1,12 @@
 """The JSON Schema keywords that narrow a type: how each is tested, and where it may be declared."""
 
-import functools
 import operator
 import re
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..jsonrpc import Json, dumps
 from . import scalars
-
-Test = Callable[[Any], object]
 
 JSON_TYPES: dict[type, str] = {
     str: "string",
@@ -19,6 +16,12 @@ JSON_TYPES: dict[type, str] = {
     list: "array",
     dict: "object",
     type(None): "null",
+}
+_CLASSES: dict[str, list[type]] = {
+    "string": [str],
+    "number": [int, float],
+    "array": [list],
+    "object": [dict],
 }
 # For each bound: the type that it applies to, its comparison, and what a value must do.
 _BOUNDS: dict[str, tuple[str, Callable[[Any, Any], bool], str]] = {
@@ -43,7 +46,7 @@ _APPLIES_TO = {keyword: bound[0] for keyword, bound in _BOUNDS.items()} | {
     "required": "object",
     "additionalProperties": "object",
 }
-_ANNOTATIONS = (
+ANNOTATIONS = (
     *("title", "description", "default", "examples", "deprecated"),
     *("readOnly", "writeOnly", "$comment", "contentMediaType"),
 )
@@ -67,19 +70,31 @@ def identity(value: Any) -> Hashable:
 # Testing values
 
 
-def rules(schema: Json) -> dict[type, list[tuple[Test, str]]]:
-    """For each class of JSON value, return its tests, each with what the value must do."""
-    found: dict[type, list[tuple[Test, str]]] = {}
+class Rule(NamedTuple):
+    """A keyword's test, and the words that complete "the value must"."""
+
+    test: Callable[[Any], object]
+    demand: str
+
+
+def rules(schema: Json) -> dict[type, list[Rule]]:
+    """Return the schema's rules for each class of JSON value."""
+    found: dict[type, list[Rule]] = {}
     for keyword, applies_to in _APPLIES_TO.items():  # So a length is tested before a pattern.
         if keyword in schema and (rule := _rule(keyword, schema[keyword])):
-            for cls, name in JSON_TYPES.items():
-                if name == applies_to or (cls is int and applies_to == "number"):
-                    found.setdefault(cls, []).append(rule)
+            for cls in _CLASSES[applies_to]:
+                found.setdefault(cls, []).append(rule)
     if scalars.is_decimal(schema):
-        exact = {name: _exact(schema[name]) for name in schema if _APPLIES_TO.get(name) == "number"}
-        for (test, _), (_, demand) in zip(rules(exact).get(int, ()), found.get(int, ())):  # noqa: B905
-            found[str].append((functools.partial(_test_exactly, test), demand))
+        bounds = [keyword for keyword in schema if _APPLIES_TO.get(keyword) == "number"]
+        found[str] += [_decimal_rule(keyword, schema[keyword]) for keyword in bounds]
     return found
+
+
+def _decimal_rule(keyword: str, setting: float) -> Rule:
+    """Return a number's rule for a string that holds a number."""
+    rule, exact_rule = _rule(keyword, setting), _rule(keyword, _exact(setting))
+    assert rule and exact_rule
+    return Rule(lambda text: exact_rule.test(_exact(text)), rule.demand)
 
 
 def _exact(number: object) -> Any:
@@ -88,25 +103,22 @@ def _exact(number: object) -> Any:
     return fractions.Fraction(str(number))
 
 
-def _test_exactly(test: Test, text: str) -> object:
-    return test(_exact(text))
-
-
-def _rule(keyword: str, setting: Any) -> tuple[Test, str] | None:
+def _rule(keyword: str, setting: Any) -> Rule | None:
     if keyword in _BOUNDS:
         applies_to, holds, demand = _BOUNDS[keyword]
         if applies_to == "number":
-            return (lambda value: holds(value, setting)), demand.format(setting)
-        return (lambda value: holds(len(value), setting)), demand.format(setting)
+            return Rule(lambda value: holds(value, setting), demand.format(setting))
+        return Rule(lambda value: holds(len(value), setting), demand.format(setting))
     if keyword == "multipleOf":
-        return (lambda value: _exact(value) % _exact(setting) == 0), f"be a multiple of {setting}"
+        step = _exact(setting)
+        return Rule(lambda value: _exact(value) % step == 0, f"be a multiple of {setting}")
     if keyword == "uniqueItems" and setting:
-        return (lambda value: len(set(map(identity, value))) == len(value)), "have no repeats"
+        return Rule(lambda value: len(set(map(identity, value))) == len(value), "have no repeats")
     if keyword == "format" and setting in scalars.FORMATS:
         test, example = scalars.FORMATS[setting]
-        return test, f"be in the format {setting}, such as {example}"
+        return Rule(test, f"be in the format {setting}, such as {example}")
     if keyword == "pattern" and (pattern := _compile(setting)):
-        return pattern.search, f"match {setting}"
+        return Rule(pattern.search, f"match {setting}")
     return None
 
 
@@ -131,7 +143,7 @@ def narrow(schema: Json, keywords: Json) -> Json:
             dumps(setting)
         except (TypeError, ValueError):
             raise TypeError(f"JSON cannot carry {keyword}={setting!r}") from None
-        if keyword not in _ANNOTATIONS and not keyword.startswith("x-"):
+        if keyword not in ANNOTATIONS and not keyword.startswith("x-"):
             _check_setting(keyword, setting)
             _check_applies(keyword, schema)
             setting = _combine(keyword, schema.get(keyword, {}), setting)

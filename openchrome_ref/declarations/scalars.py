@@ -41,15 +41,12 @@ def _to_duration(value: datetime.timedelta) -> str:
     sign, value = "-" if value.days < 0 else "", abs(value)
     minutes, seconds = divmod(value.seconds, 60)
     hours, minutes = divmod(minutes, 60)
-    fraction = f".{value.microseconds:06}".rstrip(".0") if value.microseconds else ""
+    fraction = f".{value.microseconds:06}".rstrip(".0")
+    time = f"{hours}H" if hours else ""
+    time += f"{minutes}M" if minutes else ""
+    time += f"{seconds}{fraction}S" if seconds or fraction or not value else ""
     days = f"{value.days}D" if value.days else ""
-    parts = [(hours, "H"), (minutes, "M"), (seconds, f"{fraction}S")]
-    while parts and not parts[0][0] and parts[0][1] in ("H", "M", "S"):
-        del parts[0]
-    while parts and not parts[-1][0] and parts[-1][1] in ("H", "M", "S"):
-        del parts[-1]
-    time = "".join(f"{number}{unit}" for number, unit in parts)
-    return f"{sign}P{days}T{time}" if time else f"{sign}P{days or 'T0S'}"
+    return f"{sign}P{days}T{time}" if time else f"{sign}P{days}"
 
 
 def _from_text(cls: Any, value: object) -> Any:

@@ -8,7 +8,7 @@ import contextlib
 import enum
 import types
 import typing
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence, Set
 from typing import Any, Literal
 
 import attrs
@@ -159,7 +159,7 @@ class Describer:
             schema["additionalProperties"] = values
         return schema
 
-    def _once(self, key: Any, name: str, make: typing.Callable[[], Json]) -> Json:
+    def _once(self, key: Any, name: str, make: Callable[[], Json]) -> Json:
         """Return a class's schema, or a reference to it if the class contains itself."""
         if key in self._enclosing and key not in self._recursive:
             self._recursive[key] = unused_key(name, self._recursive.values())
@@ -182,10 +182,10 @@ class Describer:
                 _refuse_misplaced_default(field)
             if attrs.has(cls):  # Hosts pay for each word, and an empty default goes without saying.
                 fields = [_without_empty_default(field) for field in fields]
-            is_field = any(field.name == "ignored" for field in hints.fields_of(hint))
-            return self.describe_object(fields, () if is_field else getattr(cls, "ignored", ()))
+            ignored = getattr(cls, "ignored", None)  # Names that the class accepts, and drops.
+            return self.describe_object(fields, ignored if isinstance(ignored, Set) else ())
 
-    def describe_object(self, fields: Sequence[Field], ignored: Sequence[str] = ()) -> Json:
+    def describe_object(self, fields: Sequence[Field], ignored: Collection[str] = ()) -> Json:
         properties = {}
         for field in fields:
             with naming(f"'{field.name}'"):
@@ -245,10 +245,9 @@ def _constrain(schema: Json, constraints: Json) -> Json:
 
 def _choices(values: Sequence[Any]) -> Json:
     choices = [value.value if isinstance(value, enum.Enum) else value for value in values]
-    if not choices or not all(
-        JSON_TYPES.get(type(each)) in (*_SCALAR_TYPES, "integer") for each in choices
-    ):
+    if not choices or not all(isinstance(each, str | int | float | None) for each in choices):
         raise TypeError(f"choices must be strings, numbers, booleans or None, and not {choices!r}")
+    choices = to_json(choices)
     return _with_types([JSON_TYPES[type(choice)] for choice in choices]) | {"enum": choices}
 
 
@@ -259,27 +258,36 @@ def _with_types(names: Sequence[str]) -> Json:
 
 def _union(schemas: Sequence[Json]) -> Json:
     members = [each for index, each in enumerate(schemas) if each not in schemas[:index]]
-    if len(members) == 1 or {} in members:
-        return members[0] if len(members) == 1 else {}
+    if len(members) == 1:
+        return members[0]
     if not all("type" in member for member in members):
-        return {"anyOf": members}
-    names = [name for member in members for name in types_of(member)]
-    typed = _with_types(names)
-    if all(member.keys() == {"type"} for member in members):
-        return typed
-    others = [member for member in members if member != _NULL]
-    if all("enum" in member for member in others) and (
-        len(others) == 1 or all(member.keys() == {"type", "enum"} for member in others)
-    ):
-        choices = [choice for member in members for choice in member.get("enum", [None])]
-        return (
-            others[0] | typed | {"enum": list({keywords.identity(c): c for c in choices}.values())}
-        )
-    # Most keywords apply to one type alone, so members of different types can share a schema.
-    types_differ = len(types_of(typed)) == len(names)
-    if types_differ and not any(m.keys() & {"enum", "const", "$ref", "anyOf"} for m in members):
-        return {name: value for member in members for name, value in member.items()} | typed
+        return {} if {} in members else {"anyOf": members}
+    typed = _with_types([name for member in members for name in types_of(member)])
+    if (merged := _merged_choices(members) or _merged_keywords(members)) is not None:
+        return merged | typed
+    if items := [member["items"] for member in members if "items" in member]:
+        typed["items"] = _union(items)
     return typed | {"anyOf": members}
+
+
+def _merged_choices(members: list[Json]) -> Json | None:
+    others = [member for member in members if member != _NULL]
+    are_plain = len(others) == 1 or all(member.keys() == {"type", "enum"} for member in others)
+    if not (are_plain and "enum" in others[0]):
+        return None
+    choices = [choice for member in members for choice in member.get("enum", [None])]
+    unique = {keywords.identity(choice): choice for choice in choices}
+    return others[0] | {"enum": list(unique.values())}
+
+
+def _merged_keywords(members: list[Json]) -> Json | None:
+    """Most keywords apply to one type alone, so members of different types can share a schema."""
+    merged = {name: value for member in members for name, value in member.items()}
+    names = [name.replace("integer", "number") for each in members for name in types_of(each)]
+    types_overlap = len(set(names)) < len(names)
+    if merged.keys() & {"enum", "const", "$ref", "anyOf"} or (types_overlap and len(merged) > 1):
+        return None
+    return merged
 
 
 def _is_hashable(hint: Any) -> bool:

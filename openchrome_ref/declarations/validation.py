@@ -27,6 +27,7 @@ class Problem(NamedTuple):
     kind: str
     text: str = ""
     path: str = ""
+    wanted: str = ""  # The type or the choices that were expected, if that is the problem.
 
 
 class Mismatch(ValueError):
@@ -43,7 +44,7 @@ class Mismatch(ValueError):
 
     def explain(self, noun: str) -> str:
         missing, sentences = [], []
-        for kind, text, path in self.problems:
+        for kind, text, path, _ in self.problems:
             path = path.removeprefix(".")
             if kind == MISSING:
                 missing.append(path)
@@ -92,8 +93,16 @@ class Validator:
             steps.append(self._reference(schema["$ref"].rpartition("/")[2], lenient))
         elif "anyOf" in schema:
             steps.append(self._any_of(schema["anyOf"], lenient))
+        within_type = self._within_type(schema, lenient)
         if "type" in schema:
-            steps.append(_type(keywords.types_of(schema), lenient))
+            steps.append(_type(schema, lenient, then=_in_order(within_type)))
+        else:
+            steps += within_type
+        return _in_order(steps)
+
+    def _within_type(self, schema: Json, lenient: bool) -> list[Check]:
+        """Return the checks that each apply to one JSON type."""
+        steps: list[Check] = []
         if lenient and schema.get("format") == "date-time":
             steps.append(_date_as_midnight)
         if schema.get("items") or "prefixItems" in schema:
@@ -102,7 +111,7 @@ class Validator:
             steps.append(self._object(schema, lenient))
         if rules := keywords.rules(schema):
             steps.append(_rules(rules))
-        return _in_order(steps)
+        return steps
 
     def _reference(self, name: str, lenient: bool) -> Check:
         compiled = self._compiled_definitions
@@ -136,21 +145,17 @@ class Validator:
                     return each(value, memo)
                 except Mismatch as mismatch:
                     failures.append(mismatch.problems)
-            failures = failures[-len(members) :]
-            if all(len(each) == 1 and each[0][::2] == (INVALID, "") for each in failures):
-                wanted = (each[0].text.partition(", got ")[0] for each in failures)
-                names = dict.fromkeys(text.removeprefix("expected ") for text in wanted)
-                raise _expected(" or ".join(names), value)
-            raise Mismatch(min(failures, key=_distance))
+            raise _closest(failures[-len(members) :], value)
 
         return check
 
     def _array(self, schema: Json, lenient: bool) -> Check:
         first = [self._compile(each, lenient) for each in schema.get("prefixItems", ())]
         rest = self._compile(schema.get("items", True), lenient)
+        valid_items = _always_valid(False if first else schema["items"])
 
         def check(value: Any, memo: Memo) -> Any:
-            if type(value) is not list:
+            if type(value) is not list or valid_items.issuperset(map(type, value)):
                 return value
             checked, problems = [], []
             for index, item in enumerate(value):
@@ -169,8 +174,10 @@ class Validator:
     def _object(self, schema: Json, lenient: bool) -> Check:
         properties = schema.get("properties", {})
         known = {name: self._compile(each, lenient) for name, each in properties.items()}
-        required = dict.fromkeys(schema.get("required", ())).keys()
+        valid = {name: _always_valid(each) for name, each in properties.items()}
+        required = schema.get("required", ())
         ignored = getattr(properties, "ignored", ())
+        allowed = {*known, *ignored}
         additional = schema.get("additionalProperties", not ignored)
         if "patternProperties" in schema:  # Only pydantic lists this, and pydantic enforces it.
             additional = True
@@ -180,26 +187,27 @@ class Validator:
         def check(value: Any, memo: Memo) -> Any:
             if type(value) is not dict:
                 return value
+            if not (other or allowed.issuperset(value)):
+                raise _unknown([name for name in value if name not in allowed], known)
             checked, problems = {}, []
+            for name in required:
+                if name not in value:
+                    problems.append(Problem(MISSING, path=f".{name}"))
             for name, item in value.items():
                 try:
                     if name in known:
-                        checked[name] = known[name](item, memo)
+                        is_valid = type(item) in valid[name]
+                        checked[name] = item if is_valid else known[name](item, memo)
                     elif other:
                         checked[check_name(name, memo)] = other(item, memo)
-                    elif name not in ignored:
-                        raise _unknown([each for each in value if each not in ignored], known)
                 except Mismatch as mismatch:
-                    if name not in known and not other:
-                        raise
                     if lenient and item is None and name in known and name not in required:
                         continue  # Models send null for what they leave out.
                     problems += mismatch.below(f".{name[:80]}")
                     if len(problems) >= MAX_PROBLEMS:
                         break
-            if problems or not required <= value.keys():
-                missing = [name for name in required if name not in value]
-                raise Mismatch([Problem(MISSING, path=f".{name}") for name in missing] + problems)
+            if problems:
+                raise Mismatch(problems)
             return checked
 
         return check
@@ -221,11 +229,21 @@ def _in_order(steps: list[Check]) -> Check:
     return check
 
 
-def _distance(problems: list[Problem]) -> tuple[bool, int]:
-    """Rank a union's members, so that an error speaks of the one that was probably meant."""
-    return any(not problem.path and problem.kind != BROKEN_RULE for problem in problems), len(
-        problems
-    )
+def _closest(failures: list[list[Problem]], value: Any) -> Mismatch:
+    """Explain why a value fits no member of a union, by the member that was probably meant."""
+    wanted = [problems[0].wanted for problems in failures if _is_of_another_type(problems)]
+    if len(wanted) == len(failures):
+        return _expected(" or ".join(dict.fromkeys(wanted)), value)
+    return Mismatch(min(failures, key=_distance))
+
+
+def _is_of_another_type(problems: list[Problem]) -> bool:
+    return bool(problems[0].wanted) and not problems[0].path
+
+
+def _distance(problems: list[Problem]) -> tuple[bool, bool, int]:
+    has_other_names = problems[0].kind == UNKNOWN and not problems[0].path
+    return _is_of_another_type(problems), has_other_names, len(problems)
 
 
 def _expected(wanted: str, value: Any) -> Mismatch:
@@ -235,29 +253,40 @@ def _expected(wanted: str, value: Any) -> Mismatch:
         got = dumps(value[:80] if type(value) is str else value)[:80].decode()
     else:
         got = f"a {type(value).__name__}"
-    return Mismatch([Problem(INVALID, f"expected {wanted}, got {got}")])
+    return Mismatch([Problem(INVALID, f"expected {wanted}, got {got}", wanted=wanted)])
 
 
 def _unknown(names: list[str], known: Json) -> Mismatch:
-    unknown = [name[:80] for name in names if name not in known][:MAX_PROBLEMS]
+    unknown = [name[:80] for name in names[:MAX_PROBLEMS]]
     text = f"{', '.join(unknown)}. Supported: {', '.join(known) or 'none'}"
     return Mismatch([Problem(UNKNOWN, text)])
 
 
-def _type(names: list[str], lenient: bool) -> Check:
+def _classes(schema: Json) -> set[type]:
+    names = keywords.types_of(schema) or JSON_TYPES.values()
     classes = {cls for cls, name in JSON_TYPES.items() if name in names}
-    if "number" in names:
-        classes.add(int)
+    return classes | {int} if float in classes else classes
+
+
+def _always_valid(schema: Json | bool) -> set[type]:
+    """Return the classes whose every value fits the schema. Most values need no other test."""
+    if isinstance(schema, bool) or not schema.keys() <= {"type", *keywords.ANNOTATIONS}:
+        return set()
+    return _classes(schema)
+
+
+def _type(schema: Json, lenient: bool, then: Check) -> Check:
+    classes = _classes(schema)
 
     def check(value: Any, memo: Memo) -> Any:
         if type(value) in classes:
-            return value
+            return then(value, memo)
         for candidate in (value, _other_spelling(value)) if lenient else (value,):
             if type(candidate) in classes:
-                return candidate
+                return then(candidate, memo)
             if int in classes and type(candidate) is float and candidate.is_integer():
-                return int(candidate)  # JSON Schema counts 1.0 as an integer.
-        raise _expected(" or ".join(names), value)
+                return then(int(candidate), memo)  # JSON Schema counts 1.0 as an integer.
+        raise _expected(" or ".join(keywords.types_of(schema)), value)
 
     return check
 
@@ -299,7 +328,7 @@ def _choice(choices: list[Any], lenient: bool) -> Check:
     return check
 
 
-def _rules(rules: dict[type, list[tuple[keywords.Test, str]]]) -> Check:
+def _rules(rules: dict[type, list[keywords.Rule]]) -> Check:
     def check(value: Any, memo: Memo) -> Any:
         for test, demand in rules.get(type(value), ()):
             try:
