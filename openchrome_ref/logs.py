@@ -38,9 +38,13 @@ def hide(*secrets: str | None) -> None:
     _hidden = re.compile("|".join([_API_KEY, *map(re.escape, longest_first)]))
 
 
+def hide_url_passwords(text: str) -> str:
+    return _URL_PASSWORD.sub(r"\1[hidden]@", text)
+
+
 def redact(text: str) -> str:
     """Hide the passwords in URLs, all API keys, and the secrets that were given to `hide`."""
-    return _hidden.sub("[hidden]", _URL_PASSWORD.sub(r"\1[hidden]@", text))
+    return _hidden.sub("[hidden]", hide_url_passwords(text))
 
 
 def describe(error: BaseException) -> str:

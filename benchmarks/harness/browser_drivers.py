@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from openchrome_ref.browser import chrome
+from openchrome_ref.browser.process import WRAPPER
 
 from . import contenders, install, messages
 from .bench import Bench
@@ -213,9 +214,10 @@ class BareDriver(Driver):
 
     @staticmethod
     def command(bench: Bench, scratch: str) -> Command:
-        flags = [*chrome.FLAGS, *chrome.THROWAWAY_FLAGS, "--headless", "--no-sandbox"]
-        profile = f"--user-data-dir={Path(scratch, 'profile')}"
-        return ["sh", "-c", chrome.WRAPPER, "", chrome.find(None), *flags, profile]
+        flags = [*chrome.FLAGS, *chrome.TEMPORARY_PROFILE_FLAGS, "--headless", "--no-sandbox"]
+        profile = str(Path(scratch, "profile"))
+        flags.append(f"--user-data-dir={profile}")
+        return ["sh", "-c", WRAPPER, profile, chrome.find(None), *flags]
 
     def post(self, method: str, /, **params: object) -> None:
         self._id += 1

@@ -2,33 +2,40 @@
 
 import itertools
 import json
+import re
 from collections.abc import Callable
 from typing import Protocol
 
 import trio
 
+from ..concurrency import PendingRequests
 from ..handler import ToolError
 from ..jsonrpc import Json, dumps
+from ..logs import log
 
-READ_SIZE = 1 << 16  # what a pipe holds
-MAX_QUEUED = 10_000  # commands that Chrome has not taken yet; past this, it is not listening
+READ_SIZE = 1 << 16  # The capacity of a pipe.
+MAX_QUEUED = 10_000  # With this many commands unread, Chrome has stopped listening.
+MAX_COMMAND = 64 << 20  # Bytes. Chrome closes the connection on a command above 100 MiB.
+MAX_MESSAGE = 128 << 20  # Bytes kept of one message from Chrome, whose size a page can choose.
+
+CdpListener = Callable[["CdpSession", str, Json], None]
 
 
 class CdpError(ToolError):
-    """Chrome refused a command, or what the command was meant for is gone."""
+    """Chrome refused a command, or the command's target is gone."""
 
 
-class Link(Protocol):
-    """Carries whole messages."""
+class CdpTransport(Protocol):
+    """Carries whole messages. It truncates an incoming message near `MAX_MESSAGE` bytes."""
 
     async def send(self, messages: list[bytes]) -> None: ...
 
     async def receive(self) -> list[str]:
-        """The messages that the next read completes. Raises EOFError at the end."""
+        """Return the messages that the next read completes. Raise EOFError at the end."""
 
 
-class PipeLink:
-    """`--remote-debugging-pipe`: each message ends with a NUL."""
+class PipeTransport:
+    """The transport of `--remote-debugging-pipe`, where each message ends with a NUL."""
 
     def __init__(self, stream: trio.abc.Stream) -> None:
         self._stream = stream
@@ -41,130 +48,100 @@ class PipeLink:
         data = await self._stream.receive_some(READ_SIZE)
         if not data:
             raise EOFError
-        self._partial += data
         if 0 not in data:
+            if len(self._partial) < MAX_MESSAGE:
+                self._partial += data
             return []
+        self._partial += data
         *messages, self._partial = self._partial.split(b"\0")
-        return [message.decode(errors="replace") for message in messages]
+        # A truncated message has lost its middle. Its end is dropped too, so that it cannot parse.
+        return [message[: MAX_MESSAGE - 1].decode(errors="replace") for message in messages]
 
 
-class WebSocketLink:
-    """`--remote-debugging-port`. wsproto is imported late: only attaching pays for it."""
+class CdpSession:
+    """The commands and events of one target: the browser, a tab, or an out-of-process frame."""
 
-    def __init__(self, stream: trio.abc.Stream) -> None:
-        import wsproto
-
-        self._stream = stream
-        self._socket = wsproto.WSConnection(wsproto.ConnectionType.CLIENT)
-        self._partial: list[str] = []
-
-    async def open(self, host: str, target: str) -> None:
-        from wsproto import events
-        from wsproto.connection import ConnectionState
-
-        await self._stream.send_all(self._socket.send(events.Request(host=host, target=target)))
-        while self._socket.state is not ConnectionState.OPEN:
-            await self.receive()
-
-    async def send(self, messages: list[bytes]) -> None:
-        from wsproto.events import TextMessage
-
-        frames = (self._socket.send(TextMessage(message.decode())) for message in messages)
-        await self._stream.send_all(b"".join(frames))
-
-    async def receive(self) -> list[str]:
-        from wsproto import events
-
-        data = await self._stream.receive_some(READ_SIZE)
-        if not data:
-            raise EOFError
-        self._socket.receive_data(bytes(data))
-        messages = []
-        for event in self._socket.events():
-            if isinstance(event, events.CloseConnection | events.RejectConnection):
-                raise EOFError
-            if isinstance(event, events.TextMessage):
-                self._partial.append(event.data)
-                if event.message_finished:
-                    messages.append("".join(self._partial))
-                    self._partial.clear()
-        return messages
-
-
-class _Reply:
-    def __init__(self) -> None:
-        self.arrived = trio.Event()
-        self.message: Json = {"error": {"message": "it is gone"}}
-
-
-class Channel:
-    """The commands and events of one target: the browser, a tab, or an out-of-process frame.
-
-    `listener` runs in the connection's reader, so it cannot wait and replies never stall.
-    """
-
-    def __init__(self, connection: "Connection", session: str | None) -> None:
+    def __init__(self, connection: "CdpConnection", id: str | None) -> None:
         self.connection = connection
-        self.session = session
-        self.listener: Callable[[Channel, str, Json], None] = lambda *_: None
-        self.replies: dict[int, _Reply] = {}
+        self.id = id
         self.closed = False
+        self._listener: CdpListener = lambda *_: None
+        self._pending = PendingRequests[Json]()
+
+    def listen(self, listener: CdpListener) -> None:
+        """Pass events to `listener`. It runs in the connection's reader, so it cannot wait."""
+        self._listener = listener
 
     def post(self, method: str, /, **params: object) -> int:
         """Send a command without waiting for its reply. Commands keep their order."""
-        return self.connection.queue(self.session, method, params)
+        return self.connection.queue(self.id, method, params)
 
     async def send(self, method: str, /, **params: object) -> Json:
-        """Send a command and return its result. Safe to cancel."""
-        reply = _Reply()
-        if not self.closed:
-            number = self.post(method, **params)
-            self.replies[number] = reply
-            try:
-                await reply.arrived.wait()
-            finally:
-                del self.replies[number]
-        if "error" in reply.message:
-            raise CdpError(f"Chrome could not run {method}: {reply.message['error']['message']}")
-        result: Json = reply.message["result"]
-        return result
+        """Send a command and return its result. It is safe to cancel."""
+        try:
+            with self._pending.expect(self.post(method, **params)) as reply:
+                return await reply.result()
+        except CdpError as error:
+            raise CdpError(f"Chrome could not run {method}: {error}") from None
+
+    def on_reply(self, id: int, outcome: Json | CdpError) -> None:
+        self._pending.settle(id, outcome)
+
+    def on_event(self, method: str, params: Json) -> None:
+        try:
+            self._listener(self, method, params)
+        except Exception:  # Pages cause events, and no page may end the connection.
+            log.exception("the handler of Chrome's event %s failed", method)
 
     def close(self) -> None:
+        """Fail the commands that wait, and all later ones."""
         self.closed = True
-        del self.connection.channels[self.session]
-        for reply in self.replies.values():
-            reply.arrived.set()
+        self.connection.forget(self)
+        self._pending.close(lambda: CdpError("its target is gone"))
 
 
-class Connection:
-    """Routes the messages of one link to its channels."""
+class CdpConnection:
+    """Routes the messages of one transport to its sessions. `root` is the browser's session."""
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
-        self._numbers = itertools.count(1)
+    def __init__(self, transport: CdpTransport) -> None:
+        self._transport = transport
+        self._ids = itertools.count(1)
         self._outgoing: list[bytes] = []
         self._queued = trio.Event()
-        self._running = trio.CancelScope()
-        self.channels: dict[str | None, Channel] = {}
-        self.root = self.channel(None)
+        self._running = trio.CancelScope(shield=True)
+        self._sessions: dict[str | None, CdpSession] = {}
+        self.ended = trio.Event()
+        self.root = self.open_session(None)
 
-    def channel(self, session: str | None) -> Channel:
-        self.channels[session] = Channel(self, session)
-        return self.channels[session]
+    def open_session(self, id: str | None) -> CdpSession:
+        session = self._sessions[id] = CdpSession(self, id)
+        return session
 
-    def queue(self, session: str | None, method: str, params: Json) -> int:
-        number = next(self._numbers)
-        message: Json = {"id": number, "method": method, "params": params}
-        if session:
-            message["sessionId"] = session
-        self._outgoing.append(dumps(message))
+    def forget(self, session: CdpSession) -> None:
+        self._sessions.pop(session.id, None)
+
+    def queue(self, session_id: str | None, method: str, params: Json) -> int:
+        id = next(self._ids)
+        message: Json = {"id": id, "method": method, "params": params}
+        if session_id:
+            message["sessionId"] = session_id
+        data = dumps(message)
+        if len(data) > MAX_COMMAND:
+            raise CdpError(f"the command is larger than {MAX_COMMAND >> 20} MiB")
+        self._outgoing.append(data)
         self._queued.set()
         if len(self._outgoing) > MAX_QUEUED:
-            self._running.cancel()
-        return number
+            self.close()
+        return id
+
+    def close(self) -> None:
+        self._running.cancel()
 
     async def run(self) -> None:
-        """Pump messages until the link ends, then fail every command that still waits."""
+        """Carry messages until the transport ends or `close` is called.
+
+        It ignores cancellation, so that its owner can still send commands while it shuts down.
+        """
         try:
             with self._running:
                 async with trio.open_nursery() as nursery:
@@ -173,8 +150,9 @@ class Connection:
         except* (EOFError, trio.BrokenResourceError):
             pass
         finally:
-            for channel in list(self.channels.values()):
-                channel.close()
+            for session in list(self._sessions.values()):
+                session.close()
+            self.ended.set()
 
     async def _write(self) -> None:
         # One task writes, so a cancelled call cannot leave half a message.
@@ -182,22 +160,34 @@ class Connection:
             await self._queued.wait()
             self._queued = trio.Event()
             messages, self._outgoing = self._outgoing, []
-            await self._link.send(messages)
+            await self._transport.send(messages)
 
     async def _read(self) -> None:
         while True:
-            for text in await self._link.receive():
-                self._route(json.loads(text))
+            for text in await self._transport.receive():
+                try:
+                    message = json.loads(text)
+                except (ValueError, RecursionError):
+                    self._drop(text)
+                else:
+                    self._route(message)
+
+    def _drop(self, text: str) -> None:
+        """Drop a message that is truncated or too deep. If it is a reply, its command fails."""
+        if reply := re.match(r'\{"id":([0-9]+)', text):
+            for session in self._sessions.values():
+                session.on_reply(int(reply[1]), CdpError("its result is too large"))
 
     def _route(self, message: Json) -> None:
-        channel = self.channels.get(message.get("sessionId"))
-        if channel is None:
+        session = self._sessions.get(message.get("sessionId"))
+        if session is None:
             return
-        if "method" in message:
+        if "result" in message:
+            session.on_reply(message["id"], message["result"])
+        elif "error" in message:
+            session.on_reply(message.get("id", 0), CdpError(message["error"]["message"]))
+        else:
             method, params = message["method"], message["params"]
-            channel.listener(channel, method, params)
-            if method == "Target.detachedFromTarget" and params["sessionId"] in self.channels:
-                self.channels[params["sessionId"]].close()
-        elif reply := channel.replies.get(message.get("id", 0)):
-            reply.message = message
-            reply.arrived.set()
+            session.on_event(method, params)
+            if method == "Target.detachedFromTarget" and params["sessionId"] in self._sessions:
+                self._sessions[params["sessionId"]].close()

@@ -1,28 +1,28 @@
-"""Getting a Chrome: finding, launching and ending our own, or attaching to the user's."""
+"""Getting a Chrome: launching one for the operator or a tenant, or attaching to the operator's."""
 
-import json
 import os
+import pwd
+import re
 import shutil
-import signal
 import socket
-import subprocess
 import sys
-import tempfile
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import attrs
 import trio
 
 from ..handler import ToolError
-from ..settings import Settings, child_environment
-from .cdp import CdpError, Channel, Connection, Link, PipeLink, WebSocketLink
+from ..logs import log
+from ..settings import Settings, UsageError
+from . import process
+from .cdp import CdpConnection, CdpError, CdpSession, CdpTransport, PipeTransport
+from .network_policy import NetworkPolicy
+from .proxy import PolicyProxy
 
 START_SECONDS = 30
-EXIT_SECONDS = 3  # for Chrome to save a profile that is kept
-STDERR_KEPT = 600  # bytes, to say why a launch failed
+STDERR_SHOWN = 600  # Characters, in the error of a failed launch.
 
 BINARIES = (
     "google-chrome-stable",
@@ -62,7 +62,7 @@ FLAGS = (
     "--disable-default-apps",
     "--disable-field-trial-config",
     "--disable-sync",
-    # The switches above leave two calls home, and these have nowhere to go.
+    # Chrome still calls Google in two cases. These flags point both at about:blank.
     "--component-updater=url-source=about:blank",
     '--gaia-config-contents={"urls":{"list_accounts_url":{"url":"about:blank"}}}',
     # Tabs work at once, so none may be slowed for being in the background.
@@ -70,182 +70,203 @@ FLAGS = (
     "--disable-backgrounding-occluded-windows",
     "--disable-renderer-backgrounding",
     "--disable-smooth-scrolling",
-    "--enable-features=CDPScreenshotNewSurface",  # a screenshot waits for one frame fewer
+    "--enable-features=CDPScreenshotNewSurface",  # A screenshot waits for one frame fewer.
     "--disable-features=" + ",".join(DISABLED_FEATURES),
 )
-THROWAWAY_FLAGS = (
+TEMPORARY_PROFILE_FLAGS = (
     "--disable-component-extensions-with-background-pages",
     "--disable-extensions",
     "--password-store=basic",
     "--use-mock-keychain",
 )
+# A tenant's Chrome does not get these from --chrome-arg, because they would open it to others.
+OPERATOR_ONLY_FLAGS = ("--user-data-dir", "--disk-cache-dir", "--remote-debugging-port")
+PROXY_FLAGS = ("--proxy-", "--no-proxy-server")
+_SANDBOX_FAILURE = re.compile("No usable sandbox|SUID sandbox|move to new namespace|zygote_host")
 
-# Chrome wants its pipes as descriptors 3 and 4, and exits when they close. The shell outlives
-# a SIGKILL of this process, so a temporary profile ($0) is removed even then.
-WRAPPER = """
-exec 3<&0 4>&1 </dev/null >/dev/null
-"$@" &
-exec 3<&- 4>&-
-wait
-[ -z "$0" ] || rm -rf -- "$0"
-"""
+
+class SandboxUnavailable(ToolError):
+    """Chrome did not start, because the system does not let it set up its sandbox."""
 
 
 @attrs.frozen(kw_only=True)
 class Chrome:
     """A running Chrome."""
 
-    root: Channel
-    headless: bool  # and launched by us, so that its windows' size is ours to choose
-    real_profile: bool
-    port: int | None  # of a DevTools endpoint that pages must not reach
-    gone: trio.Event
+    root: CdpSession
+    headless: bool  # The server launched it with no window, and so chooses the viewport.
+    real_profile: bool  # Its profile outlives it.
+    devtools_port: int | None  # Pages must not reach this port.
+    proxy: PolicyProxy | None = None
 
 
-@asynccontextmanager
-async def open_chrome(settings: Settings) -> AsyncIterator[Chrome]:
-    """Attach or launch, as `settings` say. On the way out, end only a Chrome that we launched."""
-    if settings.chrome_port is not None:
-        try:
-            stream = await trio.open_tcp_stream("localhost", settings.chrome_port)
-        except OSError:
-            if not settings.auto_launch:
-                raise ToolError(
-                    f"No Chrome answers on port {settings.chrome_port}. Start one with "
-                    f"--remote-debugging-port={settings.chrome_port}, or add --auto-launch."
-                ) from None
-        else:
-            async with stream, _attach(stream, settings.chrome_port) as chrome:
-                yield chrome
-            return
-    async with _launch(settings) as chrome:
-        yield chrome
+class Launcher:
+    """Opens Chromes as the settings say. Settings that cannot work raise UsageError at once."""
 
-
-@asynccontextmanager
-async def _pump(link: Link) -> AsyncIterator[tuple[Channel, trio.Event]]:
-    """Run a connection. It ignores cancellation, so that the body can say goodbye over it."""
-    connection, gone, scope = Connection(link), trio.Event(), trio.CancelScope(shield=True)
-
-    async def run() -> None:
-        with scope:
-            await connection.run()
-        gone.set()
-
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(run)
-        try:
-            yield connection.root, gone
-        finally:
-            scope.cancel()
-
-
-@asynccontextmanager
-async def _attach(stream: trio.SocketStream, port: int) -> AsyncIterator[Chrome]:
-    import h11
-    from wsproto.utilities import RemoteProtocolError
-
-    host, link = f"localhost:{port}", WebSocketLink(stream)
-    try:
-        with trio.fail_after(START_SECONDS):
-            version = json.loads(await _get(stream, host, "/json/version"))
-            await link.open(host, urlsplit(version["webSocketDebuggerUrl"]).path)
-    except (
-        *(ValueError, LookupError, TypeError, EOFError),
-        *(h11.ProtocolError, RemoteProtocolError, trio.BrokenResourceError, trio.TooSlowError),
-    ):
-        raise ToolError(f"What listens on port {port} is not Chrome's DevTools.") from None
-    async with _pump(link) as (root, gone):
-        yield Chrome(root=root, headless=False, real_profile=True, port=port, gone=gone)
-
-
-async def _get(stream: trio.SocketStream, host: str, target: str) -> bytes:
-    import h11
-
-    http, body = h11.Connection(h11.CLIENT), b""
-    await stream.send_all(
-        http.send(h11.Request(method="GET", target=target, headers=[("Host", host)]))
-    )
-    while not isinstance(event := http.next_event(), h11.EndOfMessage) and len(body) < 1 << 16:
-        if event is h11.NEED_DATA:
-            http.receive_data(await stream.receive_some())
-        elif isinstance(event, h11.Data):
-            body += event.data
-    return body
-
-
-@asynccontextmanager
-async def _launch(settings: Settings) -> AsyncIterator[Chrome]:
-    binary, kept = find(settings.chrome_binary), settings.user_data_dir
-    if kept:
-        _check_free(Path(kept).expanduser())
-    display = sys.platform == "darwin" or os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY")
-    headless = settings.headless or not display
-    profile = os.path.expanduser(kept) if kept else tempfile.mkdtemp(prefix="openchrome-")
-    command = [binary, *FLAGS, f"--user-data-dir={profile}"]
-    command += [] if kept else THROWAWAY_FLAGS
-    command += ["--headless", "--mute-audio"] if headless else []
-    command += ["--no-sandbox"] if os.geteuid() == 0 else []
-    for arg in settings.chrome_args:
-        name, _, value = arg.partition("=")
-        if name in ("--enable-features", "--disable-features"):  # Chrome reads only the last
-            arg = next(flag for flag in reversed(command) if flag.startswith(name)) + "," + value
-        command.append(arg)
-    ports = (arg.removeprefix("--remote-debugging-port=") for arg in settings.chrome_args)
-    port = next((int(port) for port in ports if port.isdecimal()), None)
-
-    async with AsyncExitStack() as stack:
-        if not kept:
-            stack.callback(shutil.rmtree, profile, ignore_errors=True)
-        process = await trio.lowlevel.open_process(
-            ["/bin/sh", "-c", WRAPPER, "" if kept else profile, *command],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env=child_environment(),
-            start_new_session=True,
-        )
-        stack.push_async_callback(_kill, process)
-        assert process.stdio
-        assert process.stderr
-        stderr = bytearray()
-        nursery = await stack.enter_async_context(trio.open_nursery())
-        stack.callback(nursery.cancel_scope.cancel)
-        nursery.start_soon(_keep_tail, process.stderr, stderr)
-        root, gone = await stack.enter_async_context(_pump(PipeLink(process.stdio)))
-        try:
-            with trio.fail_after(START_SECONDS):
-                await root.send("Browser.getVersion")
-        except (CdpError, trio.TooSlowError):
-            with trio.move_on_after(1):
-                await process.wait()
-            said = " ".join(stderr.decode(errors="replace").split()) or "nothing"
-            raise ToolError(f"{binary} did not start. It said: {said}") from None
-        try:
-            yield Chrome(
-                root=root, headless=headless, real_profile=bool(kept), port=port, gone=gone
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._operator_policy = NetworkPolicy.for_operator(settings)
+        self._tenant_policy = NetworkPolicy.for_tenants(settings)
+        self._warned_of_sandbox = False
+        if self._operator_policy and settings.chrome_port is not None:
+            raise UsageError(
+                "--allow-host and --blocked-domains cannot be enforced in a Chrome that is "
+                "attached with --port; leave out --port (CHROME_PORT), and a Chrome is launched"
             )
-        finally:
-            if kept:
-                root.post("Browser.close")
-                with trio.move_on_after(EXIT_SECONDS, shield=True):
-                    await process.wait()
+        has_proxy_flag = any(arg.startswith(PROXY_FLAGS) for arg in settings.chrome_args)
+        if has_proxy_flag and (self._operator_policy or settings.api_keys_path):
+            raise UsageError(
+                "--chrome-arg cannot set a proxy together with API keys, --allow-host or "
+                "--blocked-domains, because the network policy is Chrome's proxy"
+            )
+        if settings.api_keys_path:
+            self._tenant_user()
+
+    @asynccontextmanager
+    async def open(self, *, operator: bool) -> AsyncIterator[Chrome]:
+        """Attach to a Chrome or launch one. Only a launched Chrome is ended afterwards."""
+        async with AsyncExitStack() as stack:
+            chrome = await self._attach(stack) if operator else None
+            if not chrome:
+                user = None if operator else self._tenant_user()
+                chrome = await self._launch_with_sandbox_if_possible(stack, operator, user)
+            yield chrome
+
+    def _tenant_user(self) -> pwd.struct_passwd | None:
+        """Return the user of the tenants' Chromes, if that is not the server's own user."""
+        if os.geteuid() != 0:
+            return None
+        name = self._settings.chrome_user
+        try:
+            user = pwd.getpwuid(int(name)) if name.isdecimal() else pwd.getpwnam(name)
+        except (KeyError, ValueError):
+            raise UsageError(f"--chrome-user: this system has no user {name!r}") from None
+        return user if user.pw_uid else None
+
+    async def _attach(self, stack: AsyncExitStack) -> Chrome | None:
+        port = self._settings.chrome_port
+        if port is None:
+            return None
+        try:
+            stream = await trio.open_tcp_stream("localhost", port)
+        except OSError:
+            if self._settings.auto_launch:
+                return None
+            raise ToolError(
+                f"No Chrome answers on port {port}. Start one with "
+                f"--remote-debugging-port={port}, or add --auto-launch."
+            ) from None
+        await stack.enter_async_context(stream)
+        from .attach import handshake
+
+        root = await stack.enter_async_context(_connected(await handshake(stream, port)))
+        return Chrome(root=root, headless=False, real_profile=True, devtools_port=port)
+
+    async def _launch_with_sandbox_if_possible(
+        self, stack: AsyncExitStack, operator: bool, user: pwd.struct_passwd | None
+    ) -> Chrome:
+        """Only a server that runs as root goes without the sandbox unless it is told to."""
+        if "--no-sandbox" in self._settings.chrome_args:
+            reason = "--chrome-arg turns it off"
+        elif os.geteuid() == 0 and not user:
+            reason = "it runs as root"
+        else:
+            try:
+                return await stack.enter_async_context(self._launch(operator, user, sandbox=True))
+            except* SandboxUnavailable:
+                if not user:
+                    raise
+            reason = "this system does not let an unprivileged user set one up"
+        if not self._warned_of_sandbox:
+            self._warned_of_sandbox = True
+            log.warning("Chrome runs without its sandbox, because %s", reason)
+        return await stack.enter_async_context(self._launch(operator, user, sandbox=False))
+
+    @asynccontextmanager
+    async def _launch(
+        self, operator: bool, user: pwd.struct_passwd | None, *, sandbox: bool
+    ) -> AsyncIterator[Chrome]:
+        settings = self._settings
+        binary = find(settings.chrome_binary)
+        kept_profile = None
+        if operator and settings.user_data_dir:
+            kept_profile = Path(settings.user_data_dir).expanduser()
+            _check_not_in_use(kept_profile)
+        # A tenant's Chrome never uses the display, whose clipboard all programs share.
+        headless = settings.headless or not operator or not _has_display()
+        policy = self._operator_policy if operator else self._tenant_policy
+        extra_flags = [
+            arg
+            for arg in settings.chrome_args
+            if operator or not arg.startswith(OPERATOR_ONLY_FLAGS)
+        ]
+        async with AsyncExitStack() as stack:
+            folder = await stack.enter_async_context(process.temporary_folder(user))
+            flags = [*FLAGS, f"--user-data-dir={kept_profile or folder / 'profile'}"]
+            if not kept_profile:
+                flags += TEMPORARY_PROFILE_FLAGS
+            if headless:
+                flags += "--headless", "--mute-audio"
+            if not sandbox:
+                flags.append("--no-sandbox")
+            flags = _merge_flags(flags, extra_flags)
+            proxy = None
+            if policy:
+                proxy = PolicyProxy(policy)
+                flags += await stack.enter_async_context(proxy.serving())
+            variables = process.environment(folder, operator=operator)
+            child = await stack.enter_async_context(
+                process.running([binary, *flags], folder, variables, user)
+            )
+            root = await stack.enter_async_context(_connected(PipeTransport(child.pipes)))
+            await _wait_until_ready(root, child, binary, user)
+            if kept_profile:
+                stack.push_async_callback(_close_gracefully, root, child)
+            yield Chrome(
+                root=root,
+                headless=headless,
+                real_profile=bool(kept_profile),
+                devtools_port=_devtools_port(extra_flags),
+                proxy=proxy,
+            )
 
 
 def find(named: str | None) -> str:
+    """Return the path of the named program, or else of the first Chrome on this machine."""
     for name in [os.path.expanduser(named)] if named else BINARIES:
         if path := shutil.which(name):
-            return path
+            return os.path.abspath(path)
+    problem = f"{named} is not a program that can be run." if named else "No Chrome was found."
     raise ToolError(
-        (f"{named} is not a program that can be run. " if named else "No Chrome was found. ")
-        + "Install Chrome or Chromium (Debian: apt-get install chromium; "
+        f"{problem} Install Chrome or Chromium (Debian: apt-get install chromium; "
         "macOS: brew install --cask google-chrome), or name one with --chrome-binary."
     )
 
 
-def _check_free(profile: Path) -> None:
-    """Refuse a profile in use: a second Chrome would hand its command line to the first."""
-    with suppress(OSError, ValueError):  # no lock, or its owner is dead
+def _has_display() -> bool:
+    return sys.platform == "darwin" or bool(os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY"))
+
+
+def _merge_flags(flags: list[str], extra_flags: list[str]) -> list[str]:
+    """Append flags. Chrome reads only the last list of features, so such lists are joined."""
+    merged = list(flags)
+    for flag in extra_flags:
+        name, _, value = flag.partition("=")
+        if name in ("--enable-features", "--disable-features"):
+            earlier = next(each for each in reversed(merged) if each.startswith(name))
+            flag = f"{earlier},{value}"
+        merged.append(flag)
+    return merged
+
+
+def _devtools_port(flags: list[str]) -> int | None:
+    values = (flag.removeprefix("--remote-debugging-port=") for flag in flags)
+    return next((int(value) for value in values if value.isdecimal()), None)
+
+
+def _check_not_in_use(profile: Path) -> None:
+    """Refuse a profile in use, because a second Chrome would only pass its flags to the first."""
+    with suppress(OSError, ValueError):  # There is no lock, or its owner is dead.
         host, _, pid = os.readlink(profile / "SingletonLock").rpartition("-")
         if host == socket.gethostname():
             os.kill(int(pid), 0)
@@ -255,16 +276,31 @@ def _check_free(profile: Path) -> None:
             )
 
 
-async def _keep_tail(stream: trio.abc.ReceiveStream, tail: bytearray) -> None:
-    async for data in stream:
-        tail[:] = (tail + data)[-STDERR_KEPT:]
+@asynccontextmanager
+async def _connected(transport: CdpTransport) -> AsyncIterator[CdpSession]:
+    connection = CdpConnection(transport)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(connection.run)
+        try:
+            yield connection.root
+        finally:
+            connection.close()
 
 
-async def _kill(process: trio.Process) -> None:
-    with suppress(ProcessLookupError, PermissionError):  # macOS says the latter of a zombie
-        os.killpg(process.pid, signal.SIGKILL)
-    with trio.move_on_after(EXIT_SECONDS, shield=True):
-        for pipe in (process.stdin, process.stdout, process.stderr):
-            assert pipe
-            await pipe.aclose()
-        await process.wait()
+async def _wait_until_ready(
+    root: CdpSession, child: process.ChromeProcess, binary: str, user: pwd.struct_passwd | None
+) -> None:
+    with trio.move_on_after(START_SECONDS), suppress(CdpError):
+        await root.send("Browser.getVersion")
+        return
+    await child.wait(seconds=1)
+    as_user = f" as the user {user.pw_name} (--chrome-user)" if user else ""
+    said = child.stderr[-STDERR_SHOWN:] or "nothing"
+    error = SandboxUnavailable if _SANDBOX_FAILURE.search(child.stderr) else ToolError
+    raise error(f"{binary} did not start{as_user}. It said: {said}")
+
+
+async def _close_gracefully(root: CdpSession, child: process.ChromeProcess) -> None:
+    """Give Chrome time to save its profile."""
+    root.post("Browser.close")
+    await child.wait()

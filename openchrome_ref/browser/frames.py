@@ -1,145 +1,188 @@
-"""One frame's document: calling our script in it, and making what comes back safe to show.
-
-The script marks its refs and stars with control characters, which it strips from the page's
-text. So whatever looks like one of our marks before they are spelled out is the page's forgery.
-"""
+"""A tab's documents, the script of `js/` in each of them, and the refs of their elements."""
 
 import itertools
-import json
 import re
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import trio
 
 from ..handler import ToolError
 from ..jsonrpc import Json
-from .cdp import CdpError, Channel
+from .cdp import CdpError, CdpSession
+from .page_text import escape_marks, quoted, sanitize
 
-FRAME_SECONDS = 3  # a frame that hangs must not cost us the rest of its page
-MAX_DOCUMENTS = 50  # of one tab
-MAX_REFS = 200_000  # of one tab; the oldest go stale
+FRAME_SECONDS = 3  # A frame that hangs must not hold up the rest of its page.
+MAX_DOCUMENTS = 50  # In one tab.
+MAX_REFS = 200_000  # In one tab. The oldest become stale.
 
-# An index inside a word, as in `?ids[0]=1`, looks like none of our marks and stays as it is.
-FORGERY = re.compile(
-    r"\[(?:(?:ref_|node_|el_)\d+|page_stats|DOM Delta|via ref)\]|★"
-    r"|\[(?<![\w\]]\[)\d+\]|\[\d+\](?=[<\s])"
-    r"|cursor=(?<![\w?&]cursor=)|Page (?:URL|Title|Mode):|Captured At:"
+# These files of `js/` form one script, in this order.
+SCRIPT_PARTS = (
+    *("dom", "refs", "aria", "timing", "selectors"),
+    *("outline", "markdown", "find", "page"),
+    *("aim", "changes", "fields", "select"),
 )
-REF_MARK = re.compile("\x01(ref_|)([0-9]+)\x02")
-CALL = """async function (name, ...args) {
+_REF_MARK = re.compile("\x01(ref_|)([0-9]+)\x02")
+_CALL_FOR_VALUE = """async function (name, ...args) {
   try { return { value: await this.api[name](...args) }; }
   catch (error) {
     if (!(error instanceof this.Refusal)) throw error;
     return { [error instanceof this.Stale ? "stale" : "refusal"]: error.message };
   }
 }"""
+_CALL_FOR_NODE = "function (name, ...args) { return this.api[name](...args); }"
 
 
 class StaleRef(ToolError):
+    """A ref no longer names the element that it was given for."""
+
     def __init__(self, why: str) -> None:
         super().__init__(f"STALE_REF: {why}. Call read_page or find for a fresh ref.")
 
 
-def defuse(text: str) -> str:
-    r"""Escape a page's imitations of our output: `[12]` becomes `[12\]`."""
-    return FORGERY.sub(lambda m: "☆" if m[0] == "★" else f"{m[0][:-1]}\\{m[0][-1]}", text)
+class Element(NamedTuple):
+    """An element, by the number that the script in its document gave it."""
+
+    document: "Document"
+    number: int
 
 
-def one_line(text: str, limit: int) -> str:
-    """A page's text as part of one of our lines."""
-    return defuse(re.sub(r"[\s\0-\x1f]+", " ", text[:limit])) + "…" * (len(text) > limit)
-
-
-def quoted(text: str, limit: int = 500) -> str:
-    """A page's text as one quoted line."""
-    line = re.sub("[\x85\u2028\u2029]", " ", text[:limit]) + "…" * (len(text) > limit)
-    return defuse(json.dumps(line, ensure_ascii=False))
+@cache
+def javascript(name: str) -> str:
+    """Return a file of `js/`."""
+    return (Path(__file__).with_name("js") / f"{name}.js").read_text(encoding="utf-8")
 
 
 @cache
 def _script() -> str:
-    parts = (Path(__file__).with_name("js") / f"{name}.js" for name in ("dom", "read", "act"))
-    source = "".join(part.read_text(encoding="utf-8") for part in parts)
+    source = "".join(map(javascript, SCRIPT_PARTS))
     return f"(() => {{ 'use strict'; {source}; return {{ api, Refusal, Stale }}; }})()"
 
 
-class Documents:
-    """A tab's documents and refs. A ref's number is never used again in that tab."""
+class RefTable:
+    """The refs of one tab, across its documents. A tab never uses a ref twice."""
 
-    def __init__(self, channel: Channel, main_frame: str) -> None:
-        self.channels = {main_frame: channel}  # of the frames that have a process of their own
-        self.main_frame = main_frame
-        self.refs: dict[int, tuple[Document, int]] = {}
-        self.numbers = itertools.count(1)
-        self._open: dict[str, Document] = {}
-        self._entering = trio.Lock()  # a call and the title's watcher may both come first
+    def __init__(self) -> None:
+        self._elements: dict[int, tuple[Document, int]] = {}
+        self._refs: dict[tuple[Document, int], int] = {}
+        self._unused_refs = itertools.count(1)
+
+    def ref_of(self, document: "Document", number: int) -> int:
+        element = document, number
+        if element not in self._refs:
+            ref = self._refs[element] = next(self._unused_refs)
+            self._elements[ref] = element
+            if len(self._elements) > MAX_REFS:
+                for oldest in list(itertools.islice(self._elements, MAX_REFS // 10)):
+                    del self._refs[self._elements.pop(oldest)]
+        return self._refs[element]
+
+    def resolve(self, ref: str) -> Element:
+        number = parse_ref(ref)
+        found = self._elements.get(number)
+        if not found or not found[0].alive:
+            raise StaleRef(f"ref_{number} is not from the page that this tab shows now")
+        return Element(*found)
+
+    def clear(self) -> None:
+        self._elements.clear()
+        self._refs.clear()
+
+
+def parse_ref(ref: str) -> int:
+    match = re.fullmatch(r"\[?(?:ref_|node_|el_)?([0-9]{1,15})\]?", ref.strip().lower())
+    if not match:
+        raise ToolError(f"{quoted(ref)} is not a ref. Use one like ref_12 from read_page.")
+    return int(match[1])
+
+
+class Frames:
+    """The frames of one tab, and the documents in which the script is installed."""
+
+    def __init__(self, session: CdpSession, main_frame: str) -> None:
+        self.refs = RefTable()
+        self._main_frame = main_frame
+        self._sessions = {main_frame: session}  # Of the frames that have a process of their own.
+        self._documents: dict[str, Document] = {}
+        self._installing = trio.Lock()  # A call and the title's watcher may both be first.
+
+    def session_of(self, frame: str) -> CdpSession | None:
+        return self._sessions.get(frame)
+
+    def attach(self, frame: str, session: CdpSession) -> None:
+        self._sessions[frame] = session
+
+    def detach(self, frame: str) -> None:
+        self._sessions.pop(frame, None)
+        self.forget(frame)
+
+    def close(self) -> None:
+        for frame, session in self._sessions.items():
+            if frame != self._main_frame:
+                session.close()
 
     def forget(self, frame: str) -> None:
-        """The frame has navigated or gone, and so has every frame in it."""
-        if frame == self.main_frame:
+        """Forget the document of a frame that has navigated or gone, and those inside it."""
+        if frame == self._main_frame:
             self.refs.clear()
-        if document := self._open.pop(frame, None):
-            document.alive = False
-            for child in list(document.children.values()):
+        if document := self._documents.pop(frame, None):
+            document.invalidate()
+            for child in self._children_of(document):
                 self.forget(child.frame)
 
-    def current(self) -> "Document | None":
-        return None if self._entering.locked() else self._open.get(self.main_frame)
+    def _children_of(self, parent: "Document") -> "list[Document]":
+        return [document for document in self._documents.values() if document.parent is parent]
+
+    def main_if_installed(self) -> "Document | None":
+        return None if self._installing.locked() else self._documents.get(self._main_frame)
 
     async def main(self) -> "Document":
-        if document := self.current():
+        if document := self.main_if_installed():
             return document
-        async with self._entering:
-            return self._open.get(self.main_frame) or await self._enter(self.main_frame, None, 0)
+        async with self._installing:
+            document = self._documents.get(self._main_frame)
+            return document or await self._install(self._main_frame, None, 0)
 
-    async def child(self, parent: "Document", owner: int) -> "Document | None":
-        """The document in a frame element, unless it does not answer."""
-        if (known := parent.children.get(owner)) and known.alive:
-            return known
+    async def child(self, parent: "Document", frame_element: int) -> "Document | None":
+        """Return the document inside a frame element, unless it does not answer."""
+        for known in self._children_of(parent):
+            if known.frame_element == frame_element:
+                return known
         with trio.move_on_after(FRAME_SECONDS), suppress(CdpError, StaleRef):
-            element = await parent.handle("frameElement", owner)
-            node = (await parent.channel.send("DOM.describeNode", objectId=element))["node"]
-            if "frameId" in node:
-                self.forget(node["frameId"])
-                if len(self._open) < MAX_DOCUMENTS:
-                    return await self._enter(node["frameId"], parent, owner)
+            if frame := await parent.frame_in(frame_element):
+                self.forget(frame)
+                if len(self._documents) < MAX_DOCUMENTS:
+                    return await self._install(frame, parent, frame_element)
         return None
 
-    async def ask_all(self, name: str, *args: object) -> "list[tuple[Document, Any]]":
+    async def call_all(self, name: str, *args: object) -> "list[tuple[Document, Any]]":
         """Call the script in the main document, and in each visible frame that answers."""
-        answers, documents = [], [await self.main()]
+        answers = []
+        documents = [await self.main()]
         for document in documents:
-            owners = []
+            frame_elements = []
             with trio.move_on_after(FRAME_SECONDS if document.parent else float("inf")):
                 try:
-                    await document.open_closed_roots()
+                    await document.find_closed_roots()
                     answers.append((document, await document.call(name, *args)))
-                    owners = await document.call("frames")
+                    frame_elements = await document.call("frames")
                 except CdpError:
                     if not document.parent:
                         raise
-            documents += filter(None, [await self.child(document, owner) for owner in owners])
+            for frame_element in frame_elements[:MAX_DOCUMENTS]:
+                if child := await self.child(document, frame_element):
+                    documents.append(child)
         return answers
 
-    def resolve(self, ref: str) -> "tuple[Document, int]":
-        match = re.fullmatch(r"\[?(?:ref_|node_|el_)?([0-9]{1,15})\]?", ref.strip().lower())
-        if not match:
-            raise ToolError(f"{quoted(ref)} is not a ref. Use one like ref_12 from read_page.")
-        found = self.refs.get(int(match[1]))
-        if not found or not found[0].alive:
-            raise StaleRef(f"ref_{match[1]} is not from the page that this tab shows now")
-        return found
-
-    async def _enter(self, frame: str, parent: "Document | None", owner: int) -> "Document":
-        channel = self.channels.get(frame) or (parent.channel if parent else None)
-        assert channel
-        document = self._open[frame] = Document(self, channel, frame, parent, owner)
-        if parent:
-            parent.children = {n: child for n, child in parent.children.items() if child.alive}
-            parent.children[owner] = document
+    async def _install(
+        self, frame: str, parent: "Document | None", frame_element: int
+    ) -> "Document":
+        session = self._sessions.get(frame) or (parent.session if parent else None)
+        assert session
+        document = Document(self.refs, session, frame, parent, frame_element)
+        self._documents[frame] = document
         try:
             await document.install()
         except BaseException:
@@ -149,118 +192,117 @@ class Documents:
 
 
 class Document:
-    """Our script in one document. The script numbers elements; the tab turns those into refs."""
+    """The script in one document. It runs in an isolated world, which the page cannot reach."""
 
     def __init__(
-        self, tab: Documents, channel: Channel, frame: str, parent: "Document | None", owner: int
+        self,
+        refs: RefTable,
+        session: CdpSession,
+        frame: str,
+        parent: "Document | None",
+        frame_element: int,
     ) -> None:
-        self.tab, self.channel, self.frame = tab, channel, frame
-        self.parent, self.owner = parent, owner  # `owner` is the parent's number for the frame
-        self.children: dict[int, Document] = {}
+        self.session = session
+        self.frame = frame
+        self.parent = parent
+        self.frame_element = frame_element  # The parent's number for the element of this frame.
         self.alive = True
-        self._refs: dict[int, int] = {}
-        self._context = 0
-        self._script = self._node = ""
+        self._refs = refs
+        self._context_id = 0
+        self._script_id = self._node_id = ""  # DevTools' object ids.
 
     async def install(self) -> None:
-        send = self.channel.send
+        send = self.session.send
         world = await send("Page.createIsolatedWorld", frameId=self.frame, worldName="openchrome")
-        self._context = world["executionContextId"]
-        script = await send("Runtime.evaluate", expression=_script(), contextId=self._context)
-        node = await send("Runtime.evaluate", expression="document", contextId=self._context)
-        if not self.alive:  # the context's number may now be that of a page's own world
+        self._context_id = world["executionContextId"]
+        script = await send("Runtime.evaluate", expression=_script(), contextId=self._context_id)
+        node = await send("Runtime.evaluate", expression="document", contextId=self._context_id)
+        if not self.alive:  # The context's id may now be that of a page's own world.
             raise CdpError("The page navigated.")
-        self._script, self._node = _object(script), _object(node)
+        self._script_id, self._node_id = _result(script)["objectId"], _result(node)["objectId"]
+
+    def invalidate(self) -> None:
+        self.alive = False
 
     async def call(self, name: str, *args: object) -> Any:
-        """Call a function of the script's `api`. Arguments travel as data."""
-        reply = await self.channel.send("Runtime.callFunctionOn", **self._invocation(name, args))
-        result = _checked(reply)["value"]
-        if "stale" in result:
-            raise StaleRef(result["stale"])
-        if "refusal" in result:
-            raise ToolError(self.show(result["refusal"]))
-        return result.get("value")
+        """Call a function of the script's `api`. The arguments are sent as data, never as code."""
+        reply = await self.session.send("Runtime.callFunctionOn", **self._invocation(name, args))
+        outcome = _result(reply)["value"]
+        if "stale" in outcome:
+            raise StaleRef(outcome["stale"])
+        if "refusal" in outcome:
+            raise ToolError(self.show(outcome["refusal"]))
+        return outcome.get("value")
 
     def post(self, name: str, *args: object) -> None:
-        self.channel.post("Runtime.callFunctionOn", **self._invocation(name, args))
-
-    async def handle(self, name: str, *args: object) -> str:
-        """Like `call`, for a function that returns a node."""
-        invocation = self._invocation(name, args) | {
-            "functionDeclaration": "function (name, ...args) { return this.api[name](...args) }",
-            "returnByValue": False,
-        }
-        return _object(await self.channel.send("Runtime.callFunctionOn", **invocation))
+        """Like `call`, but do not wait."""
+        self.session.post("Runtime.callFunctionOn", **self._invocation(name, args))
 
     def _invocation(self, name: str, args: tuple[object, ...]) -> Json:
         return {
-            "objectId": self._script,
-            "functionDeclaration": CALL,
+            "objectId": self._script_id,
+            "functionDeclaration": _CALL_FOR_VALUE,
             "arguments": [{"value": value} for value in (name, *args)],
             "returnByValue": True,
             "awaitPromise": True,
         }
 
-    async def open_closed_roots(self) -> None:
-        """Hand the script the closed shadow roots, which only DevTools can see.
+    async def frame_in(self, frame_element: int) -> str | None:
+        """Return DevTools' id for the frame that an element holds."""
+        invocation = self._invocation("frameElement", (frame_element,))
+        invocation |= {"functionDeclaration": _CALL_FOR_NODE, "returnByValue": False}
+        element = _result(await self.session.send("Runtime.callFunctionOn", **invocation))
+        described = await self.session.send("DOM.describeNode", objectId=element["objectId"])
+        frame: str | None = described["node"].get("frameId")
+        return frame
 
-        The node tree is slow to fetch, and the markup quick, so the markup says when to bother.
+    async def find_closed_roots(self) -> None:
+        """Give the script the closed shadow roots, which only DevTools can see.
+
+        The node tree is slow to fetch, so it is fetched only if the markup shows a new root.
         """
-        send = self.channel.send
-        markup = await send("DOM.getOuterHTML", objectId=self._node, includeShadowDOM=True)
-        count = markup["outerHTML"].count('<template shadowrootmode="closed"')
-        if count and count != await self.call("closedRoots"):
-            with suppress(CdpError):  # Chrome refuses to describe a very deep tree
-                await self._adopt_closed_roots()
+        with suppress(CdpError):  # A very large or very deep document cannot be fetched.
+            markup = await self.session.send(
+                "DOM.getOuterHTML", objectId=self._node_id, includeShadowDOM=True
+            )
+            count = markup["outerHTML"].count('<template shadowrootmode="closed"')
+            if count and count != await self.call("countClosedRoots"):
+                await self._add_closed_roots()
 
-    async def _adopt_closed_roots(self) -> None:
-        send = self.channel.send
-        nodes = [
-            (await send("DOM.describeNode", objectId=self._node, depth=-1, pierce=True))["node"]
-        ]
+    async def _add_closed_roots(self) -> None:
+        send = self.session.send
+        tree = await send("DOM.describeNode", objectId=self._node_id, depth=-1, pierce=True)
+        nodes = [tree["node"]]
         for node in nodes:
             nodes += node.get("children", []) + node.get("shadowRoots", [])
             if node.get("shadowRootType") == "closed":
                 root = await send(
                     "DOM.resolveNode",
                     backendNodeId=node["backendNodeId"],
-                    executionContextId=self._context,
+                    executionContextId=self._context_id,
                 )
-                invocation = self._invocation("adopt", ())
+                invocation = self._invocation("addClosedRoot", ())
                 invocation["arguments"].append({"objectId": root["object"]["objectId"]})
-                self.channel.post("Runtime.callFunctionOn", **invocation)
-
-    def ref(self, number: int) -> int:
-        refs = self.tab.refs
-        if number not in self._refs:
-            self._refs[number] = next(self.tab.numbers)
-            refs[self._refs[number]] = (self, number)
-            if len(refs) > MAX_REFS:
-                for oldest in list(itertools.islice(refs, MAX_REFS // 10)):
-                    document, its_number = refs.pop(oldest)
-                    del document._refs[its_number]
-        return self._refs[number]
+                self.session.post("Runtime.callFunctionOn", **invocation)
 
     def show(self, text: str) -> str:
-        """The script's text, with the page's forgeries escaped and our marks spelled out."""
-        text = REF_MARK.sub(lambda mark: f"[{mark[1]}{self.ref(int(mark[2]))}]", defuse(text))
-        return text.replace("\x03", "★")
+        """Return the script's text with the page's imitations escaped and its marks written out."""
 
-    async def outward(self, x: float, y: float) -> tuple[float, float]:
-        """A point of this document in the tab's coordinates."""
+        def write_ref(mark: re.Match[str]) -> str:
+            return f"[{mark[1]}{self._refs.ref_of(self, int(mark[2]))}]"
+
+        return _REF_MARK.sub(write_ref, escape_marks(sanitize(text))).replace("\x03", "★")
+
+    async def to_tab_point(self, x: float, y: float) -> tuple[float, float]:
+        """Convert a point in this document to the tab's coordinates."""
         if not self.parent:
             return x, y
-        point = await self.parent.call("outward", self.owner, x, y)
-        return await self.parent.outward(point["x"], point["y"])
+        point = await self.parent.call("pointFromFrame", self.frame_element, x, y)
+        return await self.parent.to_tab_point(point["x"], point["y"])
 
 
-def _checked(reply: Json) -> Json:
+def _result(reply: Json) -> Json:
     result: Json = reply["result"]
     if "exceptionDetails" in reply:
         raise CdpError(f"The page could not be read: {quoted(result.get('description', ''))}")
     return result
-
-
-def _object(reply: Json) -> str:
-    return str(_checked(reply)["objectId"])

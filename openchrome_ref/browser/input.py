@@ -1,8 +1,7 @@
-"""Acting on a tab with real input: wait until it can work, do it, and say what changed."""
+"""Acting on a tab with real input: wait until the element is ready, then send the events."""
 
-import re
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import TypeVar
 
 import attrs
@@ -10,35 +9,60 @@ import trio
 
 from ..handler import ToolError
 from ..jsonrpc import Json
-from . import keyboard, reading
+from . import reading, waiting
 from .cdp import CdpError
-from .frames import FRAME_SECONDS, Document, StaleRef, quoted
-from .tab import Interrupted, Tab, dialog_notice
+from .effects import Effects
+from .frames import Document, Element
+from .page_text import quoted
+from .tab import Tab, TabInterrupted
 
-READY_MS = 5000  # how long an element gets to become ready
+READY_MS = 5000  # The time that an element gets to become ready.
 POLL_MS = 200
 SETTLE_MS = 500
-TOGGLE_WORDS = {
-    **dict.fromkeys(("true", "on", "yes", "1", "checked"), True),
-    **dict.fromkeys(("false", "off", "no", "0", "unchecked"), False),
-}
 
 T = TypeVar("T")
-Element = tuple[Document, int]
-Locate = Callable[[], Awaitable[Element]]
+Locator = Callable[[], Awaitable[Element]]  # It is called again for each attempt.
 
 
 class NotReady(ToolError):
-    """A state that waiting may end."""
+    """The element cannot take input now, but waiting may help."""
 
 
 @attrs.frozen(kw_only=True)
-class Mouse:
-    """A gesture. With no clicks it is a hover."""
+class Gesture:
+    """What the mouse does. With no clicks, it hovers."""
 
     button: str = "left"
     clicks: int = 1
     modifiers: int = 0
+
+
+def by_ref(tab: Tab, ref: str) -> Locator:
+    async def locate() -> Element:
+        return tab.frames.refs.resolve(ref)
+
+    return locate
+
+
+def by_number(tab: Tab, document: Document, number: int) -> Locator:
+    return by_ref(tab, str(tab.frames.refs.ref_of(document, number)))
+
+
+def by_description(tab: Tab, description: str) -> Locator:
+    async def locate() -> Element:
+        _, matches = await reading.search(tab, description)
+        if not matches:
+            raise NotReady(f"no element matches {quoted(description)}")
+        best = [match for match in matches if match.rank == matches[0].rank]
+        # Links to one URL count as one match.
+        if len({match.href or match.element for match in best}) > 1:
+            lines = "\n".join([await match.describe() for match in best])
+            raise ToolError(
+                f"Several elements match {quoted(description)}. Pass the ref of one:\n{lines}"
+            )
+        return best[0].element
+
+    return locate
 
 
 @asynccontextmanager
@@ -50,324 +74,187 @@ async def action(
     settle_ms: float = SETTLE_MS,
     despite_dialog: bool = False,
 ) -> AsyncIterator["Action"]:
-    """A turn of the tab. A dialog or a closing that the input itself caused is not a failure."""
+    """Take a turn on the tab, and wait for the effects of the block's input afterwards.
+
+    If the input itself opens a dialog or closes the tab, that is an effect and not a failure.
+    """
     act = None
     try:
         async with tab.turn((ready_ms + settle_ms) / 1000, despite_dialog=despite_dialog):
+            tab.begin_action()
             act = Action(tab, ready_ms, poll_ms)
             try:
                 yield act
-                await act.settle(settle_ms)
+                await act.effects.settle(settle_ms)
             finally:
-                for document in act.watched:
-                    document.post("finish", bool(tab.dialog))
-    except Interrupted as interruption:
-        if not (act and act.said):
+                act.effects.stop_watching()
+    except TabInterrupted as interruption:
+        if not (act and act.summary):
             raise
-        act.events.append(str(interruption))
+        act.effects.add_event(str(interruption))
 
 
 class Action:
-    """`said` is set as the input goes out; `settle` adds the `events` and `changes` it caused."""
+    """Sends the input of one tool call."""
 
     def __init__(self, tab: Tab, ready_ms: float, poll_ms: float) -> None:
-        self.tab, self.ready_ms, self.poll_ms = tab, ready_ms, poll_ms
-        self.said = ""
-        self.events: list[str] = []
-        self.changes: list[str] = []
-        self.watched: list[Document] = []
-        self._url, self._navigations = tab.url, tab.navigations
-        tab.navigations_seen = tab.navigations
-        tab.popups.clear()
-        tab.notes.clear()
-        tab.requests.clear()
-        tab.answered = False
+        self.tab = tab
+        self.effects = Effects(tab)
+        self.summary = ""  # The result's first line. It is empty until input is sent.
+        self._ready_ms, self._poll_ms = ready_ms, poll_ms
+
+    def summarize(self, line: str) -> None:
+        """Set the result's first line. Call this before the input, which a dialog may interrupt."""
+        self.summary = line
 
     def report(self, *, events: bool = True, changes: bool = True) -> str:
-        lines = [self.said, *(self.events if events or self.tab.dialog else [])]
-        if changes and self.changes:
-            lines += "[DOM Delta]", *self.changes
+        lines = [self.summary]
+        if events or self.tab.page.dialog:
+            lines += self.effects.events
+        if changes and self.effects.changes:
+            lines += "[DOM Delta]", *self.effects.changes
         return "\n".join(lines)
 
-    # Choosing the element
+    # Waiting for an element
 
-    def by_ref(self, ref: str) -> Locate:
-        async def locate() -> Element:
-            return self.tab.documents.resolve(ref)
-
-        return locate
-
-    def by_number(self, document: Document, number: int) -> Locate:
-        return self.by_ref(str(document.ref(number)))
-
-    def by_query(self, query: str) -> Locate:
-        async def locate() -> Element:
-            _, matches = await reading.search(self.tab, query)
-            if not matches:
-                raise NotReady(f"no element matches {quoted(query)}")
-            best = [match for match in matches if match.found["rank"] == matches[0].found["rank"]]
-            # Links to one place are as good as each other.
-            if len({match.found["href"] or id(match) for match in best}) > 1:
-                lines = "\n".join([await match.line() for match in best])
-                raise ToolError(f"Several elements match {quoted(query)}. Pass one's ref:\n{lines}")
-            return best[0].document, best[0].found["number"]
-
-        return locate
-
-    async def _when_ready(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        deadline = trio.current_time() + self.ready_ms / 1000
-        while True:
-            try:
-                return await self.tab.steadily(attempt)
-            except NotReady as why:
-                left_ms = (deadline - trio.current_time()) * 1000
-                if left_ms <= 0:
-                    raise ToolError(f"Did nothing: after {self.ready_ms:g} ms, {why}.") from None
-                await self.tab.change(min(self.poll_ms, left_ms))
-
-    async def _aim(self, element: Element, *, enabled: bool = True, aim: str = "aim") -> Json:
-        """The `name` of a visible, still element, and an `x` and `y` where it takes the pointer."""
-        for scroll in (False, True):  # a frame cannot tell that its parent has scrolled it away
-            document, number = element
-            aimed: Json = await document.call(aim, number, {"enabled": enabled, "scroll": scroll})
-            aimed["name"] = document.show(aimed["name"])
-            while document.parent and "why" not in aimed:
-                document, owner = document.parent, document.owner
-                aimed |= await document.call("aimThrough", owner, aimed["x"], aimed["y"])
-            if "why" not in aimed:
-                return aimed
-            if document is element[0]:
-                break
-        raise NotReady(f"{aimed['name']} is not ready: {document.show(aimed['why'])}")
-
-    # The pointer
-
-    async def point_at(self, locate: Locate, mouse: Mouse, say: Callable[[str], str]) -> None:
-        """Click or hover over an element. `say` words the result, given the element's name."""
-
-        async def attempt() -> None:
-            document, number = element = await locate()
-            aimed = await self._aim(element, enabled=mouse.clicks > 0)
-            guarded = self._watch(document)
-            for each in guarded:
-                await each.call("guard", number if each is document else None)
-            self.said = say(aimed["name"])
-            await self._mouse(aimed["x"], aimed["y"], mouse)
-            for each in guarded:
-                with self.tab.unless_leaving(each):
-                    if why := await each.call("missed"):
-                        self.said = ""
-                        raise NotReady(f"{aimed['name']} is not ready: {each.show(why)}")
-
-        await self._when_ready(attempt)
-
-    async def point(self, x: float, y: float, mouse: Mouse, said: str) -> None:
-        await self._check_point(x, y)
-        self.said = said
-        await self._mouse(x, y, mouse)
-
-    async def _check_point(self, x: float, y: float) -> None:
-        view = await self.tab.ask("viewport")
-        if not (0 <= x < view["width"] and 0 <= y < view["height"]):
-            size = f"{view['width']}x{view['height']}"
-            raise ToolError(f"({x:g}, {y:g}) is outside the {size} viewport. Scroll, or use a ref.")
-        self.watched = [document for document, _ in await self.tab.documents.ask_all("watch")]
-
-    async def _mouse(self, x: float, y: float, mouse: Mouse) -> None:
-        events: list[Json] = [{"type": "mouseMoved"}]
-        for count in range(1, mouse.clicks + 1):
-            for kind in ("mousePressed", "mouseReleased"):
-                events.append({"type": kind, "button": mouse.button, "clickCount": count})
-        at = {"x": x, "y": y, "modifiers": mouse.modifiers}
-        await self._input("Input.dispatchMouseEvent", [event | at for event in events])
-
-    async def _input(self, method: str, events: list[Json]) -> None:
-        # Chrome holds a lone move until the next frame, but not one with a press behind it.
-        for event in events[:-1]:
-            self.tab.channel.post(method, **event)
-        try:
-            await self.tab.channel.send(method, **events[-1])
-        except CdpError:
-            if not self.tab.channel.closed:
-                raise
-            await trio.sleep_forever()  # the page closed itself; the turn is about to end
-
-    async def reveal(self, locate: Locate, *, enabled: bool = False, aim: str = "aim") -> Json:
-        """Wait for an element, and bring it into view. Gives what `_aim` does."""
+    async def reveal(self, locate: Locator, *, enabled: bool = False, aim: str = "aim") -> Json:
+        """Wait for an element, and scroll it into view. Return the result of `_aim`."""
 
         async def attempt() -> Json:
             element = await locate()
-            self._watch(element[0])
+            self.effects.watch(element.document)
             return await self._aim(element, enabled=enabled, aim=aim)
 
-        return await self._when_ready(attempt)
+        return await self._retry_until_ready(attempt)
 
-    async def scroll(self, x: float, y: float, across: float, down: float, said: str) -> None:
-        await self._check_point(x, y)
-        self.said = said
-        wheel = {"type": "mouseWheel", "x": x, "y": y, "deltaX": across, "deltaY": down}
-        await self._input("Input.dispatchMouseEvent", [wheel])
-        with self.tab.unless_leaving(self.watched[0]):
-            await self.watched[0].call("frame")  # the page hears of a scroll a frame late
+    async def _retry_until_ready(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        deadline = trio.current_time() + self._ready_ms / 1000
+        while True:
+            try:
+                return await waiting.retry_on_navigation(self.tab, attempt)
+            except NotReady as why:
+                left_ms = (deadline - trio.current_time()) * 1000
+                if left_ms <= 0:
+                    raise ToolError(f"Did nothing: after {self._ready_ms:g} ms, {why}.") from None
+                await waiting.next_change(self.tab, min(self._poll_ms, left_ms))
 
-    # The keyboard
+    async def _aim(self, element: Element, *, enabled: bool, aim: str = "aim") -> Json:
+        """Return the element's `name`, and an `x` and a `y` in the tab where it takes a click."""
+        # A frame cannot tell that its parent has scrolled it away, so the second try scrolls.
+        for scroll in (False, True):
+            document = element.document
+            options = {"enabled": enabled, "scroll": scroll}
+            aimed: Json = await document.call(aim, element.number, options)
+            aimed["name"] = document.show(aimed["name"])
+            while document.parent and "why" not in aimed:
+                document, frame_element = document.parent, document.frame_element
+                aimed |= await document.call("aimThrough", frame_element, aimed["x"], aimed["y"])
+            if "why" not in aimed:
+                return aimed
+            if document is element.document:
+                break
+        raise NotReady(f"{aimed['name']} is not ready: {document.show(aimed['why'])}")
 
-    async def focus(self, locate: Locate) -> None:
+    # The mouse
+
+    async def point_at(
+        self, locate: Locator, gesture: Gesture, summarize: Callable[[str], str]
+    ) -> None:
+        """Click or hover over an element. `summarize` is given the element's name."""
+
+        async def attempt() -> None:
+            element = await locate()
+            aimed = await self._aim(element, enabled=gesture.clicks > 0)
+            documents = self.effects.watch(element.document)
+            for document in documents:
+                target = element.number if document is element.document else None
+                await document.call("guard", target)
+            self.summary = summarize(aimed["name"])
+            await self._send_gesture(aimed["x"], aimed["y"], gesture)
+            for document in documents:
+                with waiting.unless_leaving(self.tab, document):
+                    if why := await document.call("missed"):
+                        self.summary = ""
+                        raise NotReady(f"{aimed['name']} is not ready: {document.show(why)}")
+
+        await self._retry_until_ready(attempt)
+
+    async def point(self, x: float, y: float, gesture: Gesture, summary: str) -> None:
+        await self._prepare_point(x, y)
+        self.summary = summary
+        await self._send_gesture(x, y, gesture)
+
+    async def scroll(self, x: float, y: float, right: float, down: float, summary: str) -> None:
+        await self._prepare_point(x, y)
+        main = await self.tab.frames.main()
+        self.summary = summary
+        wheel = {"type": "mouseWheel", "x": x, "y": y, "deltaX": right, "deltaY": down}
+        await self.send("Input.dispatchMouseEvent", [wheel])
+        with waiting.unless_leaving(self.tab, main):
+            await main.call("nextFrame")  # The page gets the scroll event one frame later.
+
+    async def _prepare_point(self, x: float, y: float) -> None:
+        view = await waiting.call_main(self.tab, "viewport")
+        if not (0 <= x < view["width"] and 0 <= y < view["height"]):
+            size = f"{view['width']}x{view['height']}"
+            raise ToolError(f"({x:g}, {y:g}) is outside the {size} viewport. Scroll, or use a ref.")
+        await self.effects.watch_all()
+
+    async def _send_gesture(self, x: float, y: float, gesture: Gesture) -> None:
+        events: list[Json] = [{"type": "mouseMoved"}]
+        for count in range(1, gesture.clicks + 1):
+            for kind in ("mousePressed", "mouseReleased"):
+                events.append({"type": kind, "button": gesture.button, "clickCount": count})
+        position = {"x": x, "y": y, "modifiers": gesture.modifiers}
+        await self.send("Input.dispatchMouseEvent", [event | position for event in events])
+
+    async def send(self, method: str, events: list[Json]) -> None:
+        """Send a few input events at once, and wait for the last.
+
+        Chrome delays a lone mouse move until the next frame, but not one that a press follows.
+        """
+        session = self.tab.session
+        for event in events[:-1]:
+            session.post(method, **event)
+        try:
+            await session.send(method, **events[-1])
+        except CdpError:
+            if not session.closed:
+                raise
+            await trio.sleep_forever()  # The page closed itself, which is about to end the turn.
+
+    # The keyboard and dialogs
+
+    async def focus(self, locate: Locator) -> None:
         await self.reveal(locate)
-        document, number = await locate()
-        await document.call("focus", number)
+        element = await locate()
+        await element.document.call("focus", element.number)
 
-    async def focus_is_secret(self) -> bool:
-        """Whether typing would go into a password field."""
-        document: Document | None = await self.tab.steadily(self.tab.documents.main)
+    async def watch_focus(self) -> bool:
+        """Watch the document that has the focus. Return whether it may be in a password field."""
+        frames = self.tab.frames
+        document: Document | None = await waiting.retry_on_navigation(self.tab, frames.main)
         while document:
-            self._watch(document)
+            self.effects.watch(document)
             focus = await document.call("focused")
             if "frame" not in focus:
                 return bool(focus["secret"])
-            document = await self.tab.documents.child(document, focus["frame"])
+            document = await frames.child(document, focus["frame"])
         return True
 
-    async def keys(self, events: list[Json]) -> None:
-        for start in range(0, len(events), 2):  # a key may move the focus for the next
-            await self._input("Input.dispatchKeyEvent", events[start : start + 2])
+    async def press(self, key_events: list[Json]) -> None:
+        """Send the events key by key, because one key may move the focus for the next."""
+        for start in range(0, len(key_events), 2):
+            await self.send("Input.dispatchKeyEvent", key_events[start : start + 2])
 
-    async def answer(self, *, accept: bool, text: str | None) -> None:
-        dialog = self.tab.dialog
+    async def answer_dialog(self, *, accept: bool, text: str | None) -> None:
+        page = self.tab.page
+        dialog = page.dialog
         if not dialog:
             raise ToolError("The dialog has been answered already.")
-        self.said = f"{'Accepted' if accept else 'Dismissed'} the {dialog['type']} dialog"
-        if main := self.tab.documents.current():  # the action that opened it is still watching
-            self.watched.append(main)
-        text = dialog.get("defaultPrompt", "") if text is None else text
-        await self.tab.channel.send("Page.handleJavaScriptDialog", accept=accept, promptText=text)
-        await self.tab.until(lambda: self.tab.dialog is not dialog)
-
-    # Fields
-
-    async def fill(self, ref: str, value: str) -> None:
-        """Give a field of any kind a value, and check that it has it."""
-        field = await self.reveal(self.by_ref(ref), enabled=True, aim="aimAtField")
-        document, number = self.tab.documents.resolve(ref)[0], field["number"]
-        if field["kind"] == "toggle":
-            return await self._toggle(document, number, value)
-        if field["kind"] == "select":
-            return await self._select(document, number, value)
-        shown = "********" if field["secret"] else value
-        if field["kind"] == "picker":
-            await document.call("pick", number, value.strip())
-        elif document.parent:
-            await document.call("selectAll", number)
-        self.said = f"Set value to {quoted(shown)}"
-        if field["kind"] == "text" and value:
-            await self._input("Input.insertText", [{"text": re.sub(r"\r\n?", "\n", value)}])
-        elif field["kind"] == "text":
-            await self.keys(keyboard.chords("Delete"))
-        with self.tab.unless_leaving(document):
-            held = await document.call("commit", number)
-            if held.split() != value.split():
-                holds = "something else" if field["secret"] else quoted(held)
-                typed = f"Typed {quoted(shown)}, but the field now holds {holds}."
-                if not _formats(held, value):
-                    raise ToolError(typed)
-                self.said = f"{self.said}, which the page shows as {holds}"
-
-    async def _toggle(self, document: Document, number: int, value: str) -> None:
-        wanted = TOGGLE_WORDS.get(value.strip().lower())
-        if wanted is None:
-            raise ToolError(f"A checkbox or radio button takes true or false, not {quoted(value)}.")
-        said = f"Set to {str(wanted).lower()}"
-        if await document.call("checked", number) != wanted:
-            await self.point_at(self.by_number(document, number), Mouse(), lambda _: said)
-            with self.tab.unless_leaving(document), suppress(StaleRef):
-                if not await document.call("becomes", number, wanted, SETTLE_MS):
-                    raise ToolError(f"Clicked it, but it is still {str(not wanted).lower()}.")
-        self.said = said
-
-    async def _select(self, document: Document, number: int, value: str) -> None:
-        option = await document.call("option", number, value)
-        said = f"Selected {quoted(option['label'])}"
-        if option["selected"]:
-            self.said = said
-        elif option["list"]:
-            mouse = Mouse(modifiers=keyboard.ADD_TO_SELECTION if option["multiple"] else 0)
-            await self.point_at(self.by_number(document, option["number"]), mouse, lambda _: said)
-        else:
-            # In the open list, arrows move without choosing: the page sees one change.
-            self.said = said
-            arrows = ["ArrowDown" if option["steps"] > 0 else "ArrowUp"] * abs(option["steps"])
-            await self.keys(keyboard.chords("Space"))
-            chosen = " ".join(["Home"] * option["fromTop"] + arrows + ["Enter"])
-            await self._input("Input.dispatchKeyEvent", keyboard.chords(chosen))
-        with self.tab.unless_leaving(document):
-            if not await document.call("selected", option["number"]):
-                raise ToolError(f"Chose {quoted(option['label'])}, but it did not stay selected.")
-
-    # What changed
-
-    def _watch(self, document: Document) -> list[Document]:
-        """Start noting changes in a document and those around it, which are returned.
-
-        Input overtakes commands, so await a call of the document before sending any.
-        """
-        chain = [document]
-        while chain[-1].parent:
-            chain.append(chain[-1].parent)
-        for each in reversed(chain):
-            if each not in self.watched:
-                self.watched.append(each)
-                each.post("watch")
-        return chain
-
-    async def settle(self, ms: float) -> None:
-        """Wait for the navigation, requests and changes that the input set off, up to `ms`."""
-        tab = self.tab
-
-        def idle() -> bool:
-            moving = tab.stage in ("requested", "started")
-            return not (moving or tab.requests or tab.popup_due) and all(
-                popup.gone or popup.dialog or (popup.navigations and popup.stage != "started")
-                for popup in tab.popups
-            )
-
-        with trio.move_on_after(ms / 1000) as waiting:
-            while True:
-                await tab.until(idle)
-                answered, tab.answered = tab.answered, False
-                await self._note_changes("quiet", ms, answered)
-                if idle() and not tab.answered:
-                    break
-        if waiting.cancelled_caught:
-            with trio.move_on_after(FRAME_SECONDS):
-                await self._note_changes("changes")
-        tab.popup_due = False
-        if tab.stage == "requested":  # and never begun, like a mailto: link
-            tab.stage = "loaded"
-        if any(not each.alive and each.parent and each.parent.alive for each in self.watched):
-            self.events.append("A frame navigated or closed.")
-        if tab.stage == "started":
-            self.events.append("A page is still loading.")
-        if tab.navigations != self._navigations and (tab.url != self._url or not self.changes):
-            answer = tab.failure or (f"HTTP {tab.status}" if tab.status else "")
-            fresh = answer and not all(document.alive for document in self.watched[:1])
-            self.events.insert(0, f"Navigated to {tab.url}" + (f" ({answer})" if fresh else ""))
-        for popup in tab.popups:
-            if not popup.gone:
-                notice = f" {dialog_notice(popup.dialog)}" if popup.dialog else ""
-                self.events.append(f"New tab {popup.id}: {popup.url}{notice}")
-        self.events += tab.notes
-        if tab.requests and tab.stage != "started":
-            self.events.append(f"Requests still running: {len(tab.requests)}.")
-
-    async def _note_changes(self, name: str, *args: object) -> None:
-        self.changes = []
-        for document in self.watched:
-            with self.tab.unless_leaving(document):
-                self.changes += map(document.show, await document.call(name, *args))
-
-
-def _formats(held: str, value: str) -> bool:
-    """Whether the page has only changed case and added separators: `5551234` as `555-1234`."""
-    rest = iter(held.casefold())
-    kept = all(character in rest for character in "".join(value.casefold().split()))
-    return kept and sum(map(str.isalnum, held)) == sum(map(str.isalnum, value))
+        self.summary = f"{'Accepted' if accept else 'Dismissed'} the {dialog['type']} dialog"
+        self.effects.resume_watching()
+        if text is None:
+            text = dialog.get("defaultPrompt", "") if accept else ""
+        await self.tab.session.send("Page.handleJavaScriptDialog", accept=accept, promptText=text)
+        await self.tab.changes.until(lambda: page.dialog is not dialog)

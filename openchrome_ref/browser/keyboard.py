@@ -1,4 +1,4 @@
-"""Key names and text to DevTools key events, on a US layout. No I/O."""
+"""Turning key names and text into DevTools key events, on a US layout. No I/O."""
 
 import re
 import sys
@@ -30,7 +30,8 @@ PRINTING = [
     ("[{", "BracketLeft", 219), ("\\|", "Backslash", 220), ("]}", "BracketRight", 221),
     ("'\"", "Quote", 222),
 ]  # fmt: skip
-# On macOS these shortcuts live in the menu bar, which key events do not pass through.
+TYPED_AS_KEYS = {"\n": "Enter", "\t": "Tab"}
+# On macOS these shortcuts belong to the menu bar, which key events do not reach.
 MAC_COMMANDS = {"a": "selectAll", "c": "copy", "v": "paste", "x": "cut", "z": "undo", "Z": "redo"}
 
 
@@ -42,44 +43,59 @@ def modifier_bits(names: list[str]) -> int:
 
 
 def chords(text: str) -> list[Json]:
-    """The events of chords such as `ctrl+a Backspace`, one after another."""
-    events = []
-    for chord in re.sub(r"\s*\+\s*(?=\S)", "+", text).split() or [" "]:
-        *held, last = (_key(name) for name in re.split(r"(?<=[^+])\+", chord))
-        bits = [modifier_bits(held[:count]) for count in range(len(held) + 1)]
-        if held and len(last) == 1:
-            last = last.lower()  # people write Ctrl+A, and mean no Shift
-        events += [_press(key, bits[n + 1])[0] for n, key in enumerate(held)]
-        events += _press(last, bits[-1])
-        events += reversed([_press(key, bits[n])[1] for n, key in enumerate(held)])
-    return events
+    """Return the events of chords such as `ctrl+a Backspace`, one chord after another."""
+    without_spaces_around_plus = re.sub(r"\s*\+\s*(?=\S)", "+", text)
+    return [
+        event for chord in without_spaces_around_plus.split() or [" "] for event in _chord(chord)
+    ]
+
+
+def _chord(chord: str) -> list[Json]:
+    *held, last = (_key(name) for name in re.split(r"(?<=[^+])\+", chord))
+    if held and len(last) == 1:
+        last = last.lower()  # People write Ctrl+A, and do not mean Shift.
+    presses, releases = [], []
+    for index, key in enumerate(held):
+        down, _ = _press(key, modifier_bits(held[: index + 1]))
+        _, up = _press(key, modifier_bits(held[:index]))
+        presses.append(down)
+        releases.append(up)
+    return [*presses, *_press(last, modifier_bits(held)), *reversed(releases)]
 
 
 def typing(text: str) -> list[Json]:
-    """The events that type `text`, in any script."""
-    keys = ({"\n": "Enter", "\t": "Tab"}.get(c, c) for c in re.sub(r"\r\n?", "\n", text))
-    return [event for key in keys for event in _press(key, 0)]
+    """Return the events that type `text`, in any writing system."""
+    events: list[Json] = []
+    for character in re.sub(r"\r\n?", "\n", text):
+        events += _press(TYPED_AS_KEYS.get(character, character), 0)
+    return events
 
 
 def _key(name: str) -> str:
     if len(name) == 1:
         return name
     plain = name.strip().lower().replace("_", "")
-    if key := ALIASES.get(plain) or next((key for key in NAMED if key.lower() == plain), None):
-        return key
+    if plain in ALIASES:
+        return ALIASES[plain]
+    for key in NAMED:
+        if key.lower() == plain:
+            return key
     raise ToolError(f"Unknown key {name!r}. Use one character, Space, or {', '.join(NAMED)}.")
 
 
 def _press(key: str, modifiers: int) -> tuple[Json, Json]:
+    """Return the events of a key going down and coming up."""
     if key in NAMED:
-        code, number = key + "Left" * (key in MODIFIERS), NAMED[key]
-        text = "\r" * (key == "Enter")
+        code = f"{key}Left" if key in MODIFIERS else key
+        number = NAMED[key]
+        text = "\r" if key == "Enter" else ""
     else:
         pair, code, number = next((row for row in PRINTING if key in row[0]), (key * 2, "", 0))
         key = text = pair[1] if modifiers & MODIFIERS["Shift"] else key
     up = {"type": "keyUp", "key": key, "code": code, "windowsVirtualKeyCode": number}
     up["modifiers"] = modifiers
-    down = {**up, "type": "keyDown", "text": "" if modifiers & ~MODIFIERS["Shift"] else text}
+    is_shortcut = modifiers & ~MODIFIERS["Shift"]
+    down = {**up, "type": "keyDown", "text": "" if is_shortcut else text}
     if sys.platform == "darwin" and modifiers & MODIFIERS["Meta"] and key in MAC_COMMANDS:
         down["commands"] = [MAC_COMMANDS[key]]
     return down, up

@@ -1,427 +1,246 @@
-"""One tab: what Chrome's events say of it, whose turn it is, and navigation."""
+"""One tab: it passes Chrome's events to its parts, and gives calls their turns."""
 
-import re
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
-from typing import Any, Literal, TypeVar
-from urllib.parse import urlsplit
 
 import trio
 
 from ..handler import ToolError
 from ..jsonrpc import Json
-from .cdp import CdpError, Channel
+from .cdp import CdpError, CdpSession
 from .chrome import Chrome
-from .frames import Document, Documents, defuse, one_line, quoted
+from .frames import Frames
+from .page_state import PageState, dialog_notice
+from .snapshots import LatestSnapshot
 
-T = TypeVar("T")
-
-TURN_SECONDS = 30  # a call that takes longer has met a page that hangs
-LOAD_SECONDS = 3  # for the images and frames of a parsed page; a slow one must not stop the work
-FETCH_SECONDS = 1  # for the data that a loaded page asks for; it may be a long poll
-PARSE_SECONDS = 10  # for a page that is still arriving, before we work with what is there
-LAST_TRY_SECONDS = 3  # for a look that began in time
-TITLE_SECONDS = 0.1  # between announcements of a title that keeps changing
-HUNG_SECONDS = 2
-MAX_HOPS = 5  # redirects by script that a navigation follows
-MAX_URL = 2000  # characters shown
-MAX_REQUESTS = 1000  # followed at once
+TURN_SECONDS = 30  # A call that takes longer has met a page that hangs.
+HUNG_SECONDS = 2  # A page that cannot evaluate `0` in this time hangs.
+TITLE_SECONDS = 0.1  # The time between announcements of a title that keeps changing.
+MAX_POPUPS = 5  # In one action's result.
 VIEWPORT = {"width": 1280, "height": 720}
+# Chrome pauses a page's workers along with its frames, and only a client that attaches to them
+# can let them run.
+CHILD_TARGETS = [{"type": "iframe"}, {"type": "worker"}, {"type": "worklet"}]
 
 
-class Interrupted(ToolError):
-    """The tab cannot go on: a dialog is open, or the tab is gone."""
+class TabInterrupted(ToolError):
+    """A call cannot go on, because a dialog is open or the tab is gone."""
 
 
-def dialog_notice(dialog: Json) -> str:
-    return (
-        f"Dialog open ({dialog['type']}): {quoted(dialog['message'])}. "
-        "Answer it with the dialog tool."
-    )
+class ChangeSignal:
+    """Tells waiting tasks and callbacks that some state may have changed."""
 
-
-# A scheme, or a path. Digits after the colon are a port, except where they can be a script.
-_NOT_A_BARE_HOST = r"javascript:|[a-z][a-z0-9+.-]*:(?![0-9]+([/?#]|$))|[/\\]"
-
-
-def checked_url(text: str, chrome_port: int | None = None) -> str:
-    """The URL that `text` means, if it is one that may be opened."""
-    url = re.sub(r"[\t\r\n]", "", text).strip()
-    if url.lower() == "about:blank":
-        return "about:blank"
-    if not re.match(_NOT_A_BARE_HOST, url, re.IGNORECASE):
-        local = re.match(r"(localhost|127\.[0-9.]+|\[::1\])([:/?#]|$)", url, re.IGNORECASE)
-        url = ("http://" if local else "https://") + url
-    try:
-        parts = urlsplit(url)
-        port = parts.port
-    except ValueError as error:
-        raise ToolError(f"{quoted(text)} is not a valid URL: {error}") from None
-    if parts.scheme not in ("http", "https") or not parts.hostname:
-        raise ToolError(
-            f"Cannot open {quoted(text)}: only http, https and about:blank are allowed."
-        )
-    if port is not None and port == chrome_port:
-        raise ToolError(f"Cannot open {quoted(text)}: that port is Chrome's DevTools endpoint.")
-    return url
-
-
-class Tab:
-    """A page target. `on_change` hears when its URL or title changes, and when it is gone."""
-
-    def __init__(
-        self,
-        chrome: Chrome,
-        channel: Channel,
-        target: str,
-        context: Json,
-        on_change: Callable[["Tab"], None],
-    ) -> None:
-        self.id = secrets.token_hex(4)  # the target's own id is a key to the DevTools endpoint
-        self.chrome, self.channel, self.target = chrome, channel, target
-        self.context = context  # how the browser's commands name its workspace
-        self.documents = Documents(channel, target)
-        self.url, self.title = "about:blank", ""
-        self.stage: Literal["requested", "started", "parsed", "loaded"] = "loaded"
-        self.navigations = 0
-        self.navigations_seen = 0  # by a caller who navigated, or who waited for one
-        self.status: int | None = None
-        self.failure: str | None = None
-        self.requests: dict[str, str] = {}  # still running; with the frame, if for a document
-        self.answered = False  # one of them has ended since an action last looked
-        self.dialog: Json | None = None
-        self.gone: str | None = None
-        self.notes: list[str] = []  # what has happened beside the page, for an action's result
-        self.popups: list[Tab] = []
-        self.popup_due = False  # asked for by the page, and not yet there
-        self.opener: Tab | None = None
-        self.reading: tuple[str, str, str] | None = None  # id, head and body of a cut read_page
-        self._request = ""  # the main frame's latest
-        self._on_change = on_change
-        self._lock = trio.StrictFIFOLock()
-        self._turn, self._last_turn = trio.CancelScope(), trio.current_time()
-        self._staying: tuple[Document, trio.CancelScope] | None = None
+    def __init__(self) -> None:
         self._event = trio.Event()
-        if chrome.headless:
-            channel.post(
-                "Emulation.setDeviceMetricsOverride", **VIEWPORT, deviceScaleFactor=1, mobile=False
-            )
-        channel.post("Emulation.setFocusEmulationEnabled", enabled=True)
-        self._enable(channel)
+        self._callbacks: list[Callable[[], None]] = []
 
-    # Events
-
-    def _enable(self, channel: Channel) -> None:
-        channel.listener = self._hear
-        channel.post("Page.enable")
-        channel.post("Page.setInterceptFileChooserDialog", enabled=True)
-        channel.post("Network.enable", maxTotalBufferSize=0, maxPostDataSize=0)
-        channel.post(
-            "Target.setAutoAttach",
-            autoAttach=True,
-            waitForDebuggerOnStart=True,
-            flatten=True,
-            filter=[{"type": "iframe"}],
-        )
-        channel.post("Runtime.runIfWaitingForDebugger")
-
-    def _hear(self, channel: Channel, method: str, event: Json) -> None:
-        main = event.get("frameId", event.get("frame", {}).get("id")) == self.target
-        match method:
-            case "Network.requestWillBeSent" if event.get("type") in ("Fetch", "XHR", "Document"):
-                if len(self.requests) < MAX_REQUESTS:
-                    frame_id = event.get("frameId", "") if event["type"] == "Document" else ""
-                    self.requests[event["requestId"]] = frame_id
-                if main and event["type"] == "Document":
-                    self._request, self.stage = event["requestId"], "started"
-            case "Network.responseReceived" if main and event["type"] == "Document":
-                self.status, self.failure = event["response"]["status"], None
-            case "Network.loadingFinished" | "Network.loadingFailed":
-                self.answered |= self.requests.pop(event["requestId"], None) is not None
-                if event["requestId"] == self._request and not event.get("canceled", True):
-                    self.failure = event["errorText"]
-            case "Page.frameRequestedNavigation" if main and event["disposition"] == "currentTab":
-                self.stage = "requested"
-            case "Page.frameRequestedNavigation" | "Page.windowOpen":
-                self.popup_due |= event.get("disposition", "newTab") in ("newTab", "newWindow")
-            case "Page.frameNavigated":
-                self.documents.forget(event["frame"]["id"])
-                if main:
-                    self._committed(event)
-            case "Page.navigatedWithinDocument" if main:
-                self.navigations += 1
-                self.update(url=event["url"])
-            case "Page.domContentEventFired" if channel is self.channel and self.stage == "started":
-                self.stage = "parsed"
-            case "Page.frameStoppedLoading" if main:
-                self.stage = "loaded"
-            case "Page.frameDetached":
-                self.documents.forget(event["frameId"])
-            case "Page.javascriptDialogOpening":
-                self.dialog = event
-                self._turn.cancel()
-            case "Page.javascriptDialogClosed":
-                self.dialog = None
-            case "Page.fileChooserOpened":
-                self.note("The page asked for a file; uploads are not supported.")
-            case "Page.downloadWillBegin":
-                self.note(f"The page offered the download {quoted(event['suggestedFilename'])}.")
-            case "Target.attachedToTarget":
-                frame = channel.connection.channel(event["sessionId"])
-                self.documents.channels[event["targetInfo"]["targetId"]] = frame
-                self._enable(frame)
-            case "Target.detachedFromTarget":
-                self.documents.channels.pop(event["targetId"], None)
-                self.documents.forget(event["targetId"])
-            case "Inspector.targetCrashed" if channel is self.channel:
-                self.close("its page crashed")
-            case _:
-                return
-        self.wake()
-
-    def _committed(self, event: Json) -> None:
-        frame = event["frame"]
-        self.navigations += 1
-        self.requests.clear()
-        self.stage = "started" if event["type"] == "Navigation" else "loaded"
-        if "unreachableUrl" not in frame:
-            self.failure = None
-        if frame["url"] == "about:blank" or event["type"] != "Navigation":
-            self.status = None
-        self.update(url=frame.get("unreachableUrl") or frame["url"] + frame.get("urlFragment", ""))
-
-    def update(self, *, url: str | None = None, title: str | None = None) -> None:
-        before = self.url, self.title
-        self.url = self.url if url is None else defuse(url[:MAX_URL])
-        self.title = self.title if title is None else one_line(title, 300)
-        if (self.url, self.title) != before:
-            self._on_change(self)
-
-    async def follow(self) -> None:
-        """Until the tab is gone, learn what no event tells: a popup's first page, and titles."""
-        with suppress(CdpError):
-            frame = (await self.channel.send("Page.getFrameTree"))["frameTree"]["frame"]
-            if not self.navigations and frame["url"].startswith(("http", "chrome-error")):
-                self._committed({"frame": frame, "type": "Discovered"})
-                self.wake()
-        while not self.gone:
-            await self.until(lambda: self.gone or (self.navigations and self.stage != "started"))
-            before, title = self.navigations, None
-            with suppress(CdpError):
-                document = await self.documents.main()
-                while True:
-                    title = await document.call("title", title)
-                    self.update(title=title)
-                    await trio.sleep(TITLE_SECONDS)
-            await self.until(lambda: self.gone or self.navigations != before)  # noqa: B023
-
-    def note(self, text: str) -> None:
-        self.notes[:] = [*self.notes[-4:], text]
-
-    def opened(self, popup: "Tab | None") -> None:
-        self.popup_due = False
-        if popup:
-            popup.opener = self
-            self.popups[:] = [*self.popups[-4:], popup]
-        else:
-            self.note("A new tab was blocked: the limit of open tabs is reached.")
-        self.wake()
-
-    def wake(self) -> None:
-        if self._staying and self._leaving(self._staying[0]):
-            self._staying[1].cancel()
-        if self.opener and not self.opener.gone:  # it may be waiting to say where this tab went
-            self.opener.wake()
+    def notify(self) -> None:
+        for callback in self._callbacks:
+            callback()
         self._event.set()
         self._event = trio.Event()
 
-    def close(self, why: str = "it was closed") -> None:
-        if not self.gone:
-            self.gone, self.dialog = why, None
-            self.chrome.root.post("Target.closeTarget", targetId=self.target)
-            for channel in self.documents.channels.values():
-                if channel is not self.channel and not channel.closed:
-                    channel.close()
-            self._turn.cancel()
-            self.wake()
-            self.opener = None
-            self._on_change(self)
-
-    # Turns and waiting
-
-    @property
-    def last_used(self) -> float:
-        return trio.current_time() if self._lock.locked() else self._last_turn
-
-    @asynccontextmanager
-    async def turn(
-        self, seconds: float = 0, *, despite_dialog: bool = False
-    ) -> AsyncIterator[None]:
-        """Have the tab alone, for `seconds` more than usual, or until a dialog or its end."""
-        async with self._lock:
-            if self.gone or not despite_dialog:
-                self._check()
-            with trio.move_on_after(TURN_SECONDS + seconds) as self._turn:
-                try:
-                    yield
-                except CdpError:
-                    self._check()
-                    raise
-                finally:
-                    self._last_turn = trio.current_time()
-                return
-            self._check()
-            await self.revive()
-            raise ToolError(
-                f"The page did not answer within {TURN_SECONDS + seconds:g} s, so its running "
-                "script and its loading were stopped. Try again, or close the tab."
-            )
-
-    def _check(self) -> None:
-        if self.gone:
-            raise Interrupted(f"Tab {self.id} is gone: {self.gone}. Open another with navigate.")
-        if self.dialog:
-            raise Interrupted(dialog_notice(self.dialog))
-
-    async def revive(self) -> None:
-        """Stop whatever keeps the page from answering."""
-        with trio.move_on_after(HUNG_SECONDS), suppress(CdpError):
-            await self.channel.send("Runtime.evaluate", expression="0")
-            return
-        self.channel.post("Runtime.terminateExecution")
-        self.channel.post("Page.stopLoading")
-
     async def until(self, condition: Callable[[], object]) -> None:
-        """Wait for Chrome's events to make `condition` true."""
         while not condition():
             await self._event.wait()
 
     @contextmanager
-    def unless_leaving(self, document: Document) -> Iterator[None]:
-        """Leave the block if the document goes: Chrome holds questions until the next comes."""
-        with trio.CancelScope() as scope, suppress(CdpError):
-            self._staying = document, scope
-            self.wake()
-            try:
-                yield
-            finally:
-                self._staying = None
+    def calling(self, callback: Callable[[], None]) -> Iterator[None]:
+        self._callbacks.append(callback)
+        try:
+            yield
+        finally:
+            self._callbacks.remove(callback)
 
-    def _leaving(self, document: Document) -> bool:
-        loading = map(self.documents.channels.get, self.requests.values())
-        return (
-            self.stage == "started"
-            or (document.parent is not None and document.channel in loading)
-            or any(popup.dialog for popup in self.popups)  # which stops a process that they share
+
+class Tab:
+    """A page target. `on_change` is called when its URL or title changes, and when it is gone."""
+
+    def __init__(
+        self,
+        chrome: Chrome,
+        session: CdpSession,
+        target_id: str,
+        context: Json,
+        opener: "Tab | None",
+        on_change: Callable[["Tab"], None],
+    ) -> None:
+        self.id = secrets.token_hex(4)  # The target's id would give access to a DevTools port.
+        self.chrome = chrome
+        self.session = session
+        self.target_id = target_id
+        self.context = context  # The parameters that name its browser context in a command.
+        self.page = PageState(target_id)
+        self.frames = Frames(session, target_id)
+        self.snapshot = LatestSnapshot()
+        self.changes = ChangeSignal()
+        self.popups: list[Tab] = []  # Those opened since the last action began.
+        self.gone: str | None = None  # The reason, once the tab is gone.
+        self._opener = opener
+        self._on_change = on_change
+        self._announced = self.page.url, self.page.title
+        self._lock = trio.StrictFIFOLock()
+        self._turn = trio.CancelScope()
+        self._last_turn_ended = trio.current_time()
+
+    # Events
+
+    def start(self) -> None:
+        """Configure the target, which Chrome has paused, and let it run."""
+        if self.chrome.headless:
+            self.session.post(
+                "Emulation.setDeviceMetricsOverride", **VIEWPORT, deviceScaleFactor=1, mobile=False
+            )
+        self.session.post("Emulation.setFocusEmulationEnabled", enabled=True)
+        self._start_frame(self.session)
+
+    def _start_frame(self, session: CdpSession) -> None:
+        session.listen(self._on_event)
+        session.post("Page.enable")
+        session.post("Page.setInterceptFileChooserDialog", enabled=True)
+        session.post("Network.enable", maxTotalBufferSize=0, maxPostDataSize=0)
+        session.post(
+            "Target.setAutoAttach",
+            autoAttach=True,
+            waitForDebuggerOnStart=True,
+            flatten=True,
+            filter=CHILD_TARGETS,
         )
+        session.post("Runtime.runIfWaitingForDebugger")
 
-    async def parsed(self) -> None:
-        with trio.move_on_after(PARSE_SECONDS):
-            await self.until(lambda: self.stage != "started")
-            return
-        self.stage = "parsed"  # a page that streams for ever costs this wait once
-
-    async def steadily(self, read: Callable[[], Awaitable[T]]) -> T:
-        """Run `read` on a parsed page, and again if the page navigates meanwhile."""
-        while True:
-            await self.parsed()
-            before = self.navigations
-            try:
-                return await read()
-            except CdpError:
-                with trio.move_on_after(1):  # the refusal can outrun the news of its cause
-                    await self.until(lambda: self.navigations != before)  # noqa: B023
-                if self.navigations == before:
-                    raise
-
-    async def poll(
-        self, probe: Callable[[], Awaitable[T]], limit_ms: float, interval_ms: float
-    ) -> T | None:
-        """Try `probe` at each change and each interval, until it gives something or time is up."""
-        deadline = trio.current_time() + limit_ms / 1000
-        with trio.move_on_at(deadline + LAST_TRY_SECONDS):
-            while not (found := await self.steadily(probe)) and trio.current_time() < deadline:
-                with trio.move_on_at(deadline):
-                    await self.change(interval_ms)
-            return found
-        return None
-
-    async def change(self, interval_ms: float) -> None:
-        with suppress(CdpError):  # navigating is a change too
-            await (await self.documents.main()).call("change", interval_ms)
-
-    async def ask(self, name: str, *args: object) -> Any:
-        """Call the script in the main document."""
-
-        async def call() -> Any:
-            return await (await self.documents.main()).call(name, *args)
-
-        return await self.steadily(call)
-
-    async def summary(self) -> Json:
-        summary: Json = await self.ask("summary")
-        self.update(title=summary["title"])
-        return summary
-
-    # Navigation
-
-    async def navigate(self, url: str) -> Json:
-        """Go to a checked URL, or `back` or `forward`, and say where that led."""
-        async with self.turn():
-            if self.navigations:  # a page that hangs would not let go
-                await self.revive()
-            else:  # a renderer that is still starting would miss the events
-                await self.channel.send("Page.enable")
-            before = self.navigations
-            if url in ("back", "forward"):
-                await self._traverse(url)
-            else:
-                checked_url(url, self.chrome.port)
-                self.failure = None
-                reply = await self.channel.send("Page.navigate", url=url)
-                if reply.get("isDownload"):
-                    raise ToolError(f"{url} is a download, not a page. The tab has not moved.")
-                if reply.get("errorText") == "net::ERR_ABORTED":
-                    raise ToolError(f"{url} gave no page to show. The tab has not moved.")
-                self.failure = reply.get("errorText", self.failure)
-            await self.until(lambda: self.navigations != before)
-            await self._arrive()
-            self.navigations_seen = self.navigations
-            # Chrome counts an error status with an empty body as a failure; it is an answer.
-            if self.failure and self.failure != "net::ERR_HTTP_RESPONSE_CODE_FAILURE":
-                raise ToolError(f"Could not load {self.url}: {self.failure}")
-            summary = await self.summary()
-        stable = self.stage == "loaded" and not self.requests
-        return {
-            "url": self.url,
-            "title": self.title,
-            "status": self.status,
-            "elementCount": summary["elementCount"],
-            "readiness": {
-                "readyState": summary["readyState"],
-                "domStable": stable,
-                "framework": summary["framework"],
-            },
-        }
-
-    async def _traverse(self, direction: str) -> None:
-        history = await self.channel.send("Page.getNavigationHistory")
-        index = history["currentIndex"] + (1 if direction == "forward" else -1)
-        if not 0 <= index < len(history["entries"]):
-            raise ToolError(f"There is no page to go {direction} to.")
-        checked_url(history["entries"][index]["url"], self.chrome.port)
-        await self.channel.send(
-            "Page.navigateToHistoryEntry", entryId=history["entries"][index]["id"]
-        )
-
-    async def _arrive(self) -> None:
-        """Wait for the page, its parts and its data, and follow it if it moves on at once."""
-        for _ in range(MAX_HOPS):
-            await self.parsed()
-            with trio.move_on_after(LOAD_SECONDS):
-                await self.until(lambda: self.stage in ("loaded", "started"))
-            with trio.move_on_after(FETCH_SECONDS):
-                await self.until(lambda: not self.requests and self.stage != "requested")
-            if self.stage != "started":
+    def _on_event(self, session: CdpSession, method: str, event: Json) -> None:
+        from_main_process = session is self.session
+        page_changed = self.page.on_event(method, event, from_main_process=from_main_process)
+        match method:
+            case "Page.frameNavigated":
+                self.frames.forget(event["frame"]["id"])
+            case "Page.frameDetached":
+                self.frames.forget(event["frameId"])
+            case "Page.javascriptDialogOpening":
+                self._turn.cancel()
+            case "Target.attachedToTarget":
+                self._on_child_target(session, event["sessionId"], event["targetInfo"])
+            case "Target.detachedFromTarget":
+                self.frames.detach(event["targetId"])
+            case "Inspector.targetCrashed" if from_main_process:
+                self.close("its page crashed")
+            case _ if not page_changed:
                 return
+        self._notify()
+
+    def _on_child_target(self, parent: CdpSession, session_id: str, target: Json) -> None:
+        session = parent.connection.open_session(session_id)
+        if target["type"] == "iframe":
+            self.frames.attach(target["targetId"], session)
+            self._start_frame(session)
+        else:
+            session.post("Runtime.runIfWaitingForDebugger")
+            session.close()  # Nothing more is asked of a worker, so its events are dropped.
+
+    def _notify(self) -> None:
+        self.changes.notify()
+        if self._opener:  # The opener's action may be waiting to say where this tab went.
+            self._opener.changes.notify()
+        shown = self.page.url, self.page.title
+        if shown != self._announced:
+            self._announced = shown
+            self._on_change(self)
+
+    def set_title(self, title: str) -> None:
+        self.page.set_title(title)
+        self._notify()
+
+    async def watch(self) -> None:
+        """Until the tab is gone, learn what no event tells: a popup's first page, and titles."""
+        page = self.page
+        with suppress(CdpError):
+            frame = (await self.session.send("Page.getFrameTree"))["frameTree"]["frame"]
+            if not page.navigations and frame["url"].startswith(("http", "chrome-error")):
+                page.on_commit(frame, is_loading=False)
+                self._notify()
+        while not self.gone:
+            await self._watch_title_until_navigation()
+
+    async def _watch_title_until_navigation(self) -> None:
+        page = self.page
+        await self.changes.until(
+            lambda: self.gone or (page.navigations and page.stage != "started")
+        )
+        navigations, title = page.navigations, None
+        with suppress(CdpError):
+            document = await self.frames.main()
+            while True:
+                title = await document.call("nextTitle", title)
+                self.set_title(title)
+                await trio.sleep(TITLE_SECONDS)
+        await self.changes.until(lambda: self.gone or page.navigations != navigations)
+
+    def on_popup(self, popup: "Tab | None") -> None:
+        """Note a tab that this one opened. None means that the limit of tabs blocked it."""
+        self.page.on_popup(blocked=popup is None)
+        if popup:
+            self.popups.append(popup)
+            del self.popups[:-MAX_POPUPS]
+        self._notify()
+
+    def begin_action(self) -> None:
+        self.page.begin_action()
+        self.popups.clear()
+
+    def close(self, why: str = "it was closed") -> None:
+        if self.gone:
+            return
+        self.gone = why
+        self.chrome.root.post("Target.closeTarget", targetId=self.target_id)
+        self.page.on_close()
+        self.frames.close()
+        self._turn.cancel()
+        self._notify()
+        self._opener = None
+        self._on_change(self)
+
+    # Turns
+
+    @property
+    def last_used(self) -> float:
+        return trio.current_time() if self._lock.locked() else self._last_turn_ended
+
+    @asynccontextmanager
+    async def turn(
+        self, extra_seconds: float = 0, *, despite_dialog: bool = False
+    ) -> AsyncIterator[None]:
+        """Give the block sole use of the tab. A dialog or the tab's end raises TabInterrupted."""
+        seconds = TURN_SECONDS + extra_seconds
+        async with self._lock:
+            if self.gone or not despite_dialog:
+                self._raise_if_interrupted()
+            with trio.move_on_after(seconds) as self._turn:
+                try:
+                    yield
+                except CdpError:
+                    self._raise_if_interrupted()
+                    raise
+                finally:
+                    self._last_turn_ended = trio.current_time()
+                return
+            self._raise_if_interrupted()
+            await self.stop_if_hung()
+            raise ToolError(
+                f"The page did not answer within {seconds:g} s, so its running "
+                "script and its loading were stopped. Try again, or close the tab."
+            )
+
+    def _raise_if_interrupted(self) -> None:
+        if self.gone:
+            raise TabInterrupted(f"Tab {self.id} is gone: {self.gone}. Open another with navigate.")
+        if self.page.dialog:
+            raise TabInterrupted(dialog_notice(self.page.dialog))
+
+    async def stop_if_hung(self) -> None:
+        """Stop the page's script and its loading, if the page does not answer."""
+        with trio.move_on_after(HUNG_SECONDS), suppress(CdpError):
+            await self.session.send("Runtime.evaluate", expression="0")
+            return
+        self.session.post("Runtime.terminateExecution")
+        self.session.post("Page.stopLoading")

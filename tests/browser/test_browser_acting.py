@@ -382,3 +382,64 @@ def test_dialogs_on_arriving_and_on_leaving(host, site):
         assert "beforeunload" in tab.json("navigate", url=site.page("Away"))["dialog"]
         tab.call("dialog", action=answer)
         assert text in tab.read()
+
+
+@pytest.mark.parametrize(
+    "options, given, chosen",
+    [
+        ("<option value=0>1<option value=1>2<option value=2>3", "2", "1"),
+        ("<option value=0>1<option value=1>2<option value=2>3", " 2\r\n", "1"),
+        ("<option value=0>1<option value=x>2", "x", "x"),
+        ("<option>-<option value=a label='New  York'>NY", "New York", "a"),
+        ("<option>-<option value=1>★<option value=2>★★ [3]", r"☆☆ [3\]", "2"),
+        ("<option>-<option value=a disabled>A<option value=b>A", "A", "b"),
+        ("<option>-<optgroup hidden><option>A</optgroup><option>B<option>C", "B", "B"),
+        (f"<option>-<option value=a>{'x' * 300}", "x" * 200 + "…", "a"),
+    ],
+    ids=[
+        "label first",
+        "spaces",
+        "value",
+        "label attribute",
+        "escaped",
+        "enabled",
+        "hidden",
+        "cut",
+    ],
+)
+def test_a_select_is_set_by_the_label_that_read_page_shows(show, site, options, given, chosen):
+    tab = show(f"<select id=x onchange=log(value)>{options}</select>")
+    assert tab.call("form_input", ref=tab.ref("#x"), value=given).startswith("Selected")
+    assert site.heard() == chosen
+
+
+@pytest.mark.parametrize(
+    "options, given, error",
+    [
+        ("<option value=a>Other<option value=b>Other", "Other", '"Other" (value "b")'),
+        ("<option value=b>A<option value=a>B", "a", "fits several options"),
+        ("<option hidden>A", "A", "is hidden"),
+    ],
+)
+def test_an_option_that_cannot_be_told_or_seen_is_not_chosen(show, options, given, error):
+    tab = show(f"<select id=x><option>-{options}</select>")
+    assert error in tab.error("form_input", ref=tab.ref("#x"), value=given)
+    assert tab.js("x.value") == "-"
+
+
+def test_a_select_is_read_back_after_the_page_has_replaced_its_options(show):
+    tab = show("<select id=x onchange='innerHTML = innerHTML'><option>A<option>B</select>")
+    assert 'shows "A"' in tab.error("form_input", ref=tab.ref("#x"), value="B")
+
+
+def test_a_long_select_gets_one_real_change(show, site):
+    options = "".join(f"<option>city {n}" for n in range(6000))
+    tab = show(f"<select id=x onchange='log([value, event.isTrusted])'>{options}</select>")
+    ref = tab.ref("#x")
+    for city in ("city 5999", "city 0"):
+        tab.call("form_input", ref=ref, value=city)
+        assert site.heard() == [city, True]
+    tab.js("x.onkeydown = x.onkeypress = () => false")
+    assert "did not stay" in tab.error("form_input", ref=ref, value="city 3000")
+    assert tab.js("x.value") == "city 0"
+    assert site.records.empty()

@@ -8,12 +8,13 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.request import urlopen
 
 import pytest
-from browsing import Remote, hosting, site
+from browsing import Remote, Tab, browser_process, family, hosting, living, site
 from programs import SUPPORT, need
 from wire import MODERN, PATIENCE, Http, Stdio, cli, until
 
@@ -22,34 +23,11 @@ from openchrome_ref.browser.chrome import BINARIES, FLAGS
 KEEP = {"Set-Cookie": "who=operator; Max-Age=3600"}
 
 
-def family(ancestor):
-    """The living descendants of a process, each with its command line."""
-    listing = subprocess.check_output(["ps", "-Aww", "-o", "pid=,ppid=,stat=,args="], text=True)
-    rows = [line.split(None, 3) for line in listing.splitlines()]
-    found, parents = {}, [ancestor]
-    for parent in parents:
-        for pid, ppid, state, command in rows:
-            if int(ppid) == parent and not state.startswith("Z"):
-                found[int(pid)] = command
-                parents.append(int(pid))
-    return found
-
-
-def browser_process(ancestor):
-    """Its id, and its profile."""
-    pid, command = next(
-        (pid, command)
-        for pid, command in family(ancestor).items()
-        if "--user-data-dir" in command and not command.startswith("/bin/sh")
-    )
-    return pid, Path(command.partition("--user-data-dir=")[2].split()[0])
-
-
-def living(pids):
-    states = subprocess.run(
-        ["ps", "-o", "stat=", "-p", ",".join(map(str, pids))], capture_output=True, text=True
-    )
-    return [state for state in states.stdout.split() if not state.startswith("Z")]
+@pytest.fixture
+def temporary():
+    """A folder with a path that is short enough for Chrome's socket."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        yield Path(folder).resolve()
 
 
 @pytest.fixture
@@ -82,19 +60,20 @@ def pages(port):
 
 
 @pytest.mark.parametrize("end", ["stdin", signal.SIGTERM, signal.SIGKILL])
-def test_chrome_and_its_profile_go_with_the_server(site, end):
-    with hosting() as host:
+def test_chrome_and_its_folders_go_with_the_server(site, temporary, end):
+    with hosting(TMPDIR=str(temporary)) as host:
         assert host.json("oc_connection_health")["connectionState"] == "disconnected"
         assert not family(host.process.pid)
         host.open(site.page("Here"))
         processes, (_, profile) = family(host.process.pid), browser_process(host.process.pid)
         assert profile.is_dir()
+        assert temporary in profile.parents
         if end == "stdin":
             host.process.stdin.close()
         else:
             host.process.send_signal(end)
         host.process.wait(PATIENCE)
-        until(lambda: not living(processes) and not profile.exists())
+        until(lambda: not living(processes) and not list(temporary.iterdir()))
 
 
 def test_chrome_goes_when_the_host_is_killed(site):
@@ -154,7 +133,9 @@ def test_after_a_crash_or_a_stop_the_next_call_starts_afresh(site):
             assert host.tabs() == []
             until(lambda: not set(renderers) & family(host.process.pid).keys())  # noqa: B023
         assert "Chrome has gone away" in host.log()
-        tab = host.open(url, workspace=workspace)
+        arrival = host.json("navigate", url=url, workspace=workspace)
+        assert "cookies and storage are gone" in arrival["notice"]
+        tab = Tab(host, arrival["tabId"])
         assert host.json("oc_connection_health")["reconnectCount"] == 1
         assert "Tabs closed: 1" in host.call("oc_stop", dryRun=True)
         assert tab.read() == "Here"
@@ -206,7 +187,7 @@ def test_attaching(site, tmp_path):
         c.getContext("2d").putImageData(pixels, 0, 0)</script>"""
     with users_chrome(tmp_path / "profile", own) as port:
         site.heard()
-        with hosting("--port", port, "--http", 0, **env) as host:
+        with hosting("--port", port, "--http", 0, "--allow-network", "127.0.0.1", **env) as host:
             tab = host.open(site.page(noise))
             tenants = Remote(host.url(), key).open(site.page("Tenant"))
             assert (site.cookies["/1"], site.cookies["/2"]) == ("who=operator", None)
@@ -234,3 +215,46 @@ def test_a_port_with_no_chrome(site, closed_port):
         assert "not Chrome's DevTools" in host.error("navigate", url="about:blank")
     with hosting("--port", closed_port, "--auto-launch") as host:
         assert host.open(site.page("Here")).read() == "Here"
+
+
+def test_a_temporary_folder_with_a_long_path_does_not_stop_chrome(tmp_path):
+    deep = tmp_path / ("deep" * 20)
+    deep.mkdir()
+    with hosting(TMPDIR=str(deep)) as host:
+        host.open("about:blank")
+        _, profile = browser_process(host.process.pid)
+    assert not profile.parent.exists()
+    assert not list(deep.iterdir())
+
+
+def test_the_log_says_once_that_chrome_has_no_sandbox():
+    flags = [] if os.geteuid() == 0 else ["--chrome-arg=--no-sandbox"]
+    with hosting(*flags) as host:
+        for _ in range(2):
+            host.open("about:blank")
+            host.call("oc_stop")
+        assert host.log().count("without its sandbox") == 1
+
+
+def test_no_download_is_saved_even_in_a_kept_profile(site, tmp_path):
+    file = site.page("a,b", headers={"Content-Disposition": "attachment; filename=report.csv"})
+    with hosting("--user-data-dir", tmp_path / "profile", HOME=str(tmp_path)) as host:
+        tab = host.open(site.page(f"<a id=a href={file}>Get</a><script>a.click()</script>"))
+        until(lambda: '"report.csv" was refused' in tab.click("Get"))
+        assert "No file was saved" in tab.error("navigate", url=file)
+    assert not list(tmp_path.rglob("report*"))
+
+
+def test_no_link_starts_a_program(site, tmp_path):
+    started = tmp_path / "started"
+    for name in ("xdg-email", "xdg-open", "xdg-settings", "xdg-mime"):
+        (tmp_path / name).write_text(f'#!/bin/sh\necho {name} "$@" >>{started}\n')
+        (tmp_path / name).chmod(0o755)
+    with hosting(PATH=f"{tmp_path}:{os.environ['PATH']}") as host:
+        redirect = site.page(status=302, headers={"Location": "mailto:b@example.invalid"})
+        for url in ("mailto:a@example.invalid", redirect, "tel:1", "madeup://x"):
+            tab = host.open(site.page(f"<a href={url}>Go</a>"))
+            tab.click("Go", waitAfter=500)
+            assert "Go" in tab.read()
+        tab.call("computer", action="wait", duration=1)
+    assert not started.exists(), started.read_text()

@@ -3,6 +3,7 @@
 
 import base64
 import json
+import os
 import re
 import socket
 import struct
@@ -10,7 +11,7 @@ import sys
 import threading
 
 import pytest
-from browsing import host, hosting, shared_host, show, site
+from browsing import Tab, host, hosting, shared_host, show, site
 from wire import PATIENCE, until
 
 FORM = """<title>Order</title><h1>Your order</h1><p>Two <b>large</b> pies.</p>
@@ -292,7 +293,7 @@ def test_wait_for(show, site):
         ("true", "true"), ("NaN", "NaN"), ("2n ** 64n", "18446744073709551616n"),
         ("({a: [1, new Set([2])]})", '{"a":[1,[2]]}'), ("Promise.resolve(3)", "3"),
         ("const x = await Promise.resolve(4); x", "4"), ("return 5", "5"),
-        ("document.querySelector('p')", "<p>Hi</p>"), ("'\\ud800'", "\ud800"),
+        ("document.querySelector('p')", "<p>Hi</p>"), ("'\\ud800'", "\ufffd"),
     ],
 )  # fmt: skip
 def test_javascript_gives_the_last_value(show, code, text):
@@ -408,3 +409,111 @@ def test_the_list_of_tabs_follows_the_pages(show, host):
     until(lambda: [t["title"] for t in host.tabs()] == ["New"])
     result = host.json("tabs_close", tabIds=[tab.id, "nope"])
     assert (result["success"], result["closed"], result["failed"]) == (False, [tab.id], ["nope"])
+
+
+def everything_shown(tab):
+    """The results of all the ways to look at a tab."""
+    resource = tab.host.request("resources/read", {"uri": "openchrome://tabs"}).result(PATIENCE)
+    return [
+        *(tab.call("read_page", mode=mode) for mode in ("dom", "ax", "markdown")),
+        tab.call("find", query="link"),
+        tab.call("query_dom", method="css", selector="a"),
+        tab.call("wait_for", type="selector", value="a"),
+        tab.host.call("tabs_context"),
+        resource["contents"][0]["text"],
+    ]
+
+
+def test_half_a_surrogate_pair_becomes_a_replacement_character(show):
+    tab = show(r"""<a id=a href=#></a><select id=s><option>-<option id=o value=v></select><script>
+        const half = "x\ud83dy";
+        document.title = a.textContent = a.title = o.label = half;
+        a.onclick = () => a.after(half)</script>""")
+    texts = [
+        *everything_shown(tab),
+        tab.click("link"),
+        tab.call("form_input", ref=tab.ref("#s"), value="x\ufffdy"),
+        tab.js("({[half]: [half]})"),
+        tab.error("javascript_tool", code="throw Error(half)"),
+        tab.js("alert(half)"),
+    ]
+    assert all("x\ufffdy" in text for text in texts if '"wait_for"' not in text), texts
+    assert not re.search(r"[\ud800-\udfff]|\\ud83d", "".join(texts))
+
+
+def test_a_password_in_a_url_is_never_repeated(host, site):
+    def with_password(url):
+        return url.replace("://", "://ada:hunter2@")
+
+    long_link = "http://ada:hunter2" + "2" * 300 + "@127.0.0.1/"
+    url = site.page(f"""<a href=?next>Next</a><img alt=x src=y><p id=p><a href={long_link}></a>
+        <script>document.title = p.textContent = document.URL</script>""")
+    arrival = host.json("navigate", url=with_password(url))
+    assert arrival["url"] == url
+    tab = Tab(host, arrival["tabId"])
+    download = site.page("x", headers={"Content-Disposition": "attachment"})
+    texts = [
+        json.dumps(arrival),
+        *everything_shown(tab),
+        tab.js("[document.URL, document.baseURI]"),
+        tab.error("javascript_tool", code="fetch('')"),
+        tab.click("Next"),
+        tab.error("navigate", url=with_password(download)),
+        tab.error("navigate", url=with_password(site.page(status=204))),
+        *(
+            tab.error("navigate", url=bad)
+            for bad in ("ftp://a:hunter2@x", "a:hunter2@x", "http://a:hunter2/x y@x")
+        ),
+        host.log(),
+    ]
+    assert not [text for text in texts if "hunter" in text]
+    tab.error("wait_for", type="url_match", value="hunter", timeout=0)
+
+
+def test_a_selector_cannot_spell_out_a_password(show):
+    tab = show("<input type=password value=hunter2><input type=submit value=Go>")
+    for css in ("[value^=h]", "[*|value/**/^=h", "[ VALUE *= 'h' ]", r"[\76 alue$='2']"):
+        for tool, arguments in {
+            "query_dom": {"method": "css", "selector": css},
+            "read_page": {"selector": css},
+            "wait_for": {"type": "selector", "value": css},
+            "find": {"query": "input[type]" + css},
+        }.items():
+            assert "only whole values" in tab.error(tool, **arguments)
+    for xpath in ("//*[contains(@value, 'h')]", "//@*[contains(., 'h')]", "//@value[. > 1]"):
+        assert "only whole values" in tab.error("query_dom", method="xpath", xpath=xpath)
+    assert tab.json("query_dom", method="css", selector="[type^=sub][value=Go]")["element"]
+    assert tab.json("query_dom", method="xpath", xpath="//input[@value='Go']")["result"]
+
+
+def test_a_screenshot_replaces_only_a_picture(show, tmp_path):
+    tab = show("Here")
+    (tmp_path / "notes.png").write_text("precious")
+    (tmp_path / "link.png").symlink_to("notes.png")
+    (tmp_path / "__init__.py").touch()
+    os.mkfifo(tmp_path / "pipe.png")
+    for name in ("notes.png", "link.png", "__init__.py", "pipe.png"):
+        assert "is not a picture" in tab.error("page_screenshot", path=str(tmp_path / name))
+    assert (tmp_path / "notes.png").read_text() == "precious"
+    for format in ("jpeg", "webp", "png", "png"):
+        tab.call("page_screenshot", path=str(tmp_path / "shot"), format=format)
+    assert (tmp_path / "shot").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_huge_title_or_text_ends_neither_chrome_nor_the_tab(show, host):
+    other, tab = show("Other"), show("<p id=p hidden></p>")
+    tab.js("document.title = '\\u4e00'.repeat(18e6); 0")
+    until(lambda: host.tabs()[1]["title"] == "\u4e00" * 300 + "…")
+    tab.js("document.title = 'Short'")
+    until(lambda: host.tabs()[1]["title"] == "Short")
+    assert "too large" in tab.error("javascript_tool", code="'\\u4e00'.repeat(23e6)")
+    assert (other.read(), tab.js("1")) == ("Other", "1")
+
+
+def test_workers_run(show):
+    tab = show("Here")
+    code = """const url = code => URL.createObjectURL(new Blob([code]));
+        const inner = url("postMessage('ran')");
+        const outer = url(`new Worker("${inner}").onmessage = e => postMessage(e.data)`);
+        new Promise(done => new Worker(outer).onmessage = e => done(e.data))"""
+    assert tab.js(code) == "ran"

@@ -29,6 +29,7 @@ def running(tmp_path_factory):
         "zeta": key("zeta", "write"),
     }
     flags = "--transport", "both", "--http", 0, "--max-tabs", 3, "--output-dir", folder / "out"
+    flags += "--allow-network", "127.0.0.1/32"
     with hosting(*flags, **env) as host:
         remotes = {name: Remote(host.url(), key) for name, key in keys.items()}
         yield SimpleNamespace(host=host, out=folder / "out", **remotes)
@@ -82,9 +83,12 @@ def test_a_read_key_looks_but_cannot_touch(daemon, site):
     arrival = daemon.acme.json("navigate", url=site.page("<title>Same</title>Here"))
     tab = Tab(daemon.reader, arrival["tabId"])
     assert tab.read() == "Here"
-    assert tab.json("wait_for", type="function", value="document.title == 'Same'")["matched"]
-    for change in ("document.title = 'x'", "() => document.title = 'x'"):
-        assert "side-effect" in tab.error("wait_for", type="function", value=change)
+    tab.call("wait_for", type="selector", value="title")
+    for script in ("document.title = 'x'", "({then(done) { done(document.title = 'x') }})"):
+        assert "requires scope 'write'" in tab.error("wait_for", type="function", value=script)
+    assert tab.result("page_screenshot", {})["content"][0]["type"] == "image"
+    assert "requires scope 'write'" in tab.error("page_screenshot", path="read.png")
+    assert not list(daemon.out.rglob("read.png"))
     assert "Page Title: Same" in tab.call("read_page")
     assert "requires scope 'write'" in tab.error("javascript_tool", code="1")
     closing = {"action": "close", "workspace": arrival["workerId"]}
@@ -118,6 +122,7 @@ def test_over_http_files_stay_in_the_tenants_folder(daemon, tmp_path):
     tab = daemon.acme.open("about:blank")
     tab.call("page_screenshot", path="shots/a.png")
     assert (daemon.out / "acme" / "shots" / "a.png").is_file()
+    assert (daemon.out / "acme").stat().st_mode & 0o077 == 0
     (daemon.out / "acme" / "link").symlink_to(tmp_path)
     for path in ("../zeta/a.png", str(tmp_path / "a.png"), "link/a.png", "."):
         assert "inside --output-dir" in tab.error("page_screenshot", path=path)
@@ -130,16 +135,14 @@ def test_an_idle_workspace_closes_but_not_during_a_call(site):
         tab.call("computer", action="wait", duration=2)
         [listed] = host.tabs()
         until(lambda: not host.tabs())
+        assert "cookies and storage are gone" in host.json("navigate", url="about:blank")["notice"]
         assert "WORKSPACE_EXPIRED" in host.error("tabs_context", workspace=listed["workerId"])
 
 
 def test_the_tool_list(daemon):
     result = Remote(daemon.host.url(), TOKEN).request("tools/list", {})
     reading = {tool["name"] for tool in result["tools"] if tool["annotations"]["readOnlyHint"]}
-    assert reading == {
-        "read_page", "find", "query_dom", "wait_for", "page_screenshot", "tabs_context",
-        "oc_connection_health",
-    }  # fmt: skip
+    assert reading == {"read_page", "find", "query_dom", "tabs_context", "oc_connection_health"}
     assert len(json.dumps(result["tools"], separators=(",", ":"))) < 10_000
 
 

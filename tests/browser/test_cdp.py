@@ -6,22 +6,24 @@ import pytest
 import trio
 import trio.testing
 
-from openchrome_ref.browser.cdp import MAX_QUEUED, CdpError, Connection, PipeLink
+from openchrome_ref.browser import cdp
+from openchrome_ref.browser.cdp import MAX_QUEUED, CdpConnection, CdpError, PipeTransport
 
 
 @pytest.fixture
 def ends(nursery):
     ours, theirs = trio.testing.lockstep_stream_pair()
-    connection = Connection(PipeLink(ours))
+    connection = CdpConnection(PipeTransport(ours))
     nursery.start_soon(connection.run)
-    return connection, theirs
+    yield connection, theirs
+    connection.close()
 
 
 async def test_replies_find_their_callers_however_the_bytes_arrive(ends):
     connection, chrome = ends
     results, events = {}, []
-    tab = connection.channel("s")
-    tab.listener = lambda _, method, params: events.append((method, params))
+    tab = connection.open_session("s")
+    tab.listen(lambda _, method, params: events.append((method, params)))
 
     async def ask(channel, name):
         results[name] = await channel.send(name)
@@ -29,7 +31,7 @@ async def test_replies_find_their_callers_however_the_bytes_arrive(ends):
     async with trio.open_nursery() as nursery:
         nursery.start_soon(ask, connection.root, "é")
         nursery.start_soon(ask, tab, "語")
-        link, commands = PipeLink(chrome), []
+        link, commands = PipeTransport(chrome), []
         while len(commands) < 2:
             commands += map(json.loads, await link.receive())
         messages = [{"sessionId": "s", "method": "E", "params": {}}] + [
@@ -46,15 +48,15 @@ async def test_a_cancelled_command_still_goes_out_whole(ends, autojump_clock):
     connection, chrome = ends
     with trio.move_on_after(1):
         await connection.root.send("Big", text="x" * 10_000)
-    [message] = await PipeLink(chrome).receive()
+    [message] = await PipeTransport(chrome).receive()
     assert len(json.loads(message)["params"]["text"]) == 10_000
-    assert not connection.root.replies
+    assert not connection.root._pending._pending
 
 
 @pytest.mark.parametrize("end", ["detached", "closed", "deaf"])
 async def test_an_end_fails_what_waits_and_what_follows(ends, nursery, end):
     connection, chrome = ends
-    tab = connection.channel("s")
+    tab = connection.open_session("s")
     if end == "detached":
         event = b'{"method":"Target.detachedFromTarget","params":{"sessionId":"s"}}\0'
         nursery.start_soon(chrome.send_all, event)
@@ -66,3 +68,42 @@ async def test_an_end_fails_what_waits_and_what_follows(ends, nursery, end):
     for _ in range(2):
         with pytest.raises(CdpError, match="gone"):
             await tab.send("Anything")
+
+
+@pytest.mark.parametrize(
+    "result", [f'"{"x" * 300_000}"', "[" * 40_000 + "]" * 40_000], ids=["long", "deep"]
+)
+async def test_a_reply_that_is_too_large_fails_only_its_command(ends, nursery, monkeypatch, result):
+    monkeypatch.setattr(cdp, "MAX_MESSAGE", 100_000)
+    connection, chrome = ends
+
+    async def answer():
+        transport = PipeTransport(chrome)
+        for body in (result, "{}"):
+            [command] = map(json.loads, await transport.receive())
+            await transport.send([f'{{"id":{command["id"]},"result":{body}}}'.encode()])
+
+    nursery.start_soon(answer)
+    with pytest.raises(CdpError, match="too large"):
+        await connection.root.send("Large")
+    assert await connection.root.send("Small") == {}
+
+
+async def test_a_command_that_chrome_would_hang_up_on_is_not_sent(ends, monkeypatch):
+    monkeypatch.setattr(cdp, "MAX_COMMAND", 1000)
+    connection, chrome = ends
+    with pytest.raises(CdpError, match="larger than"):
+        await connection.root.send("Large", text="x" * 1000)
+    connection.root.post("Small")
+    [message] = await PipeTransport(chrome).receive()
+    assert json.loads(message)["method"] == "Small"
+
+
+async def test_a_listener_that_fails_does_not_end_the_connection(ends, caplog):
+    connection, chrome = ends
+    heard = []
+    connection.root.listen(lambda _, method, params: heard.append(params["n"]))
+    await chrome.send_all(b'{"method":"E","params":{}}\0{"method":"E","params":{"n":1}}\0')
+    await trio.testing.wait_all_tasks_blocked()
+    assert heard == [1]
+    assert not connection.root.closed

@@ -84,7 +84,7 @@ def test_scopes(start):
     client = start("--toolset", "browser")
     everything, reader = client("a").tools(), client("reader")
     readable = reader.tools()
-    assert readable.keys() - {"oc_workspace"} == {
+    assert readable.keys() - {"oc_workspace", "wait_for", "page_screenshot"} == {
         n for n, t in everything.items() if t["annotations"]["readOnlyHint"]
     }
     assert {

@@ -16,7 +16,7 @@ from urllib.request import Request, urlopen
 
 import pytest
 from programs import need
-from wire import COMMAND, PATIENCE, environment, until
+from wire import COMMAND, PATIENCE, cli, environment, until
 
 from openchrome_ref.browser.chrome import BINARIES
 
@@ -199,6 +199,54 @@ class Remote(Tools):
 
     def end(self):
         urlopen(Request(self.url, headers=self.headers, method="DELETE"), timeout=PATIENCE).close()
+
+
+def family(ancestor):
+    """The living descendants of a process, each with its command line."""
+    listing = subprocess.check_output(["ps", "-Aww", "-o", "pid=,ppid=,stat=,args="], text=True)
+    rows = [line.split(None, 3) for line in listing.splitlines()]
+    found, parents = {}, [ancestor]
+    for parent in parents:
+        for pid, ppid, state, command in rows:
+            if int(ppid) == parent and not state.startswith("Z"):
+                found[int(pid)] = command
+                parents.append(int(pid))
+    return found
+
+
+def browser_process(ancestor):
+    """Its id, and its profile."""
+    pid, command = next(
+        (pid, command)
+        for pid, command in family(ancestor).items()
+        if "--user-data-dir" in command and not command.startswith("/bin/sh")
+    )
+    return pid, Path(command.partition("--user-data-dir=")[2].split()[0])
+
+
+def living(pids):
+    states = subprocess.run(
+        ["ps", "-o", "stat=", "-p", ",".join(map(str, pids))], capture_output=True, text=True
+    )
+    return [state for state in states.stdout.split() if not state.startswith("Z")]
+
+
+class KeyStore:
+    """A store of API keys, and the variables that make a server serve it beside stdio."""
+
+    def __init__(self, folder):
+        self.env = {"OPENCHROME_API_KEYS_PATH": str(folder / "keys")}
+        self.daemon_env = self.env | {"OPENCHROME_TRANSPORT": "both", "OPENCHROME_HTTP_PORT": "0"}
+        self._ids = {}
+
+    def create(self, tenant, scope="write"):
+        done = cli("admin", "keys", "create", "--tenant", tenant, "--scope", scope, **self.env)
+        key = done.stdout.strip()
+        self._ids[key] = re.search(r"keyId: (\S+)", done.stderr)[1]
+        return key
+
+    def revoke(self, key):
+        assert cli("admin", "keys", "revoke", self._ids[key], **self.env).returncode == 0
 
 
 @contextmanager

@@ -1,0 +1,158 @@
+// Aiming the mouse: whether an element is ready for a click, where, and whether the click hit it.
+
+const FRAME_MS = 16;
+const STILL_MS = 100; // An element that a script moves must rest for this long.
+// The points to try, as fractions of an element's width and height.
+const POINTS = [
+  [0.5, 0.5],
+  [0.2, 0.2],
+  [0.8, 0.8],
+  [0.8, 0.2],
+  [0.2, 0.8],
+];
+const PRESS_EVENTS = [
+  "pointerdown",
+  "mousedown",
+  "pointerup",
+  "mouseup",
+  "click",
+  "auxclick",
+  "dblclick",
+  "contextmenu",
+];
+const GEOMETRY = /^(transform|translate|scale|left|top|right|bottom|margin)/;
+
+function under(x, y) {
+  let el = document.elementFromPoint(x, y);
+  while (el) {
+    const inner = shadow(el)?.elementFromPoint(x, y);
+    if (!inner || inner === el) break;
+    el = inner;
+  }
+  return el;
+}
+
+function hits(el, x, y) {
+  const hit = under(x, y);
+  // For text in a slot, Chrome reports the shadow host as the hit.
+  if (hit && hit === el.getRootNode().host) return el.querySelector("slot") !== null;
+  return [...ancestry(hit)].some((up) => up === el || up.control === el);
+}
+
+// Each check of readiness returns a point, or `why` the element is not ready.
+
+const restyled = new WeakMap();
+new MutationObserver((records) => {
+  for (const { target } of records) restyled.set(target, performance.now());
+}).observe(document, { subtree: true, attributeFilter: ["style"] });
+
+function covered(x, y) {
+  const hit = under(x, y);
+  return { why: hit ? `it is covered by ${describe(hit)}` : "it is outside the viewport" };
+}
+
+function spot(el) {
+  let miss;
+  for (const rect of surface(el).getClientRects()) {
+    const left = Math.max(rect.left, 0);
+    const width = Math.min(rect.right, innerWidth) - left;
+    const top = Math.max(rect.top, 0);
+    const height = Math.min(rect.bottom, innerHeight) - top;
+    for (const [across, down] of width > 0 && height > 0 ? POINTS : []) {
+      const point = { x: left + width * across, y: top + height * down };
+      if (hits(el, point.x, point.y)) return point;
+      miss ??= point;
+    }
+  }
+  return covered(miss?.x ?? -1, miss?.y ?? -1);
+}
+
+function moving(el) {
+  const slides = (animation) =>
+    willEnd(animation) &&
+    animation.effect
+      .getKeyframes()
+      .flatMap(Object.keys)
+      .some((property) => GEOMETRY.test(property));
+  return [...ancestry(el)].some((up) => up.getAnimations().some(slides));
+}
+
+async function still(el) {
+  const lately = [...ancestry(el)].some((up) => performance.now() - restyled.get(up) < STILL_MS);
+  const needed = lately ? STILL_MS : FRAME_MS;
+  const since = restingSince(el);
+  while (performance.now() - since < needed) {
+    await nextFrame();
+    if (restingSince(el) !== since) return false;
+  }
+  return !moving(el);
+}
+
+function whyUnusable(el, mustBeEnabled) {
+  if (!visible(surface(el))) return "it is not visible";
+  return mustBeEnabled && disabled(el) ? "it is disabled" : null;
+}
+
+async function readiness(el, { enabled, scroll }) {
+  let why = whyUnusable(el, enabled);
+  if (why) return { why };
+  if (scroll || spot(el).why)
+    surface(el).scrollIntoView({ block: "center", inline: "center", behavior: "instant" });
+  if (!(await still(surface(el)))) return { why: "it keeps moving" };
+  why = whyUnusable(el, enabled);
+  return why ? { why } : spot(el);
+}
+
+async function aim(n, options) {
+  const point = await readiness(element(n), options);
+  return { ...point, name: describe(element(n)) };
+}
+
+/** Convert a point in the frame element `n` to this document's coordinates. */
+function pointFromFrame(n, x, y) {
+  const el = element(n);
+  const rect = el.getBoundingClientRect();
+  const style = getComputedStyle(el);
+  const left = el.clientLeft + parseFloat(style.paddingLeft);
+  const top = el.clientTop + parseFloat(style.paddingTop);
+  return {
+    x: rect.left + (x + left) * (rect.width / el.offsetWidth),
+    y: rect.top + (y + top) * (rect.height / el.offsetHeight),
+  };
+}
+
+async function aimThrough(n, x, y) {
+  if (!(await still(element(n)))) return { why: "its frame keeps moving" };
+  const point = pointFromFrame(n, x, y);
+  return under(point.x, point.y) === element(n) ? point : covered(point.x, point.y);
+}
+
+// A page can change between the aim and the click. The guard cancels a click that would miss.
+
+let missed = null;
+let unguard = () => {};
+
+function guard(n) {
+  const el = n && element(n);
+  unguard();
+  missed = null;
+  unguard = intercept(PRESS_EVENTS, (event) => {
+    if (!event.isTrusted || (!missed && event.type !== "pointerdown")) return;
+    if (!missed && el && hits(el, event.clientX, event.clientY)) return unguard();
+    missed ??= covered(event.clientX, event.clientY).why;
+    event.preventDefault();
+    event.stopImmediatePropagation();
+  });
+}
+
+Object.assign(api, {
+  aim,
+  aimThrough,
+  pointFromFrame,
+  guard,
+  /** End the guard. If it cancelled the click, return why. */
+  missed() {
+    unguard();
+    return missed;
+  },
+});

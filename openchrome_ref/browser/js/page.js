@@ -1,0 +1,77 @@
+// Questions about a document as a whole: its text, title, URL, frames and viewport.
+
+const MAX_TITLE = 1000;
+const FRAMEWORKS = {
+  react: "#__next, [data-reactroot]",
+  vue: "[data-v-app]",
+  angular: "[ng-version]",
+};
+
+const documentTitle = () => clip(document.title, MAX_TITLE).toWellFormed();
+
+function readText({ top, selector, ...options }) {
+  let tops = [document.body ?? document.documentElement].filter(Boolean);
+  if (top) tops = [element(top)];
+  else if (selector) tops = selectForCaller(selector);
+  if (options.mode !== "markdown") return tops.flatMap((el) => outline(el, options)).join("\n");
+  const text = tops.map(markdown).join("\n\n");
+  return text.replace(/ *\n( *\n)+/g, "\n\n").trim();
+}
+
+Object.assign(api, {
+  frameElement: element,
+  frames: () => select("iframe, frame").filter(visible).map(number),
+
+  read(options, maxLength) {
+    const text = readText(options);
+    if (text.length <= maxLength) return { text, cut: false };
+    const cutMark = /(\x01\w*|\x04\d*\x04?)$/;
+    return { text: text.slice(0, maxLength).replace(cutMark, ""), cut: true };
+  },
+
+  /** The pattern is a part of the URL, a glob for all of it, or a regular expression. */
+  urlMatches(pattern) {
+    const url = withoutCredentials(location.href);
+    if (url.includes(pattern)) return true;
+    const glob = `^${pattern.replace(/[^\w*]/g, "\\$&").replace(/\*+/g, ".*")}$`;
+    try {
+      return [glob, pattern].some((expression) => url.match(expression));
+    } catch {
+      return false;
+    }
+  },
+
+  /** Wait until the title is not the `known` one, and return it. */
+  nextTitle: (known) =>
+    new Promise((resolve) => {
+      function check() {
+        if (documentTitle() === known) return;
+        observer.disconnect();
+        resolve(documentTitle());
+      }
+      const observer = new MutationObserver(check);
+      observer.observe(document.head ?? document, { ...ALL_MUTATIONS, attributes: false });
+      check();
+    }),
+
+  summary: () => ({
+    title: documentTitle(),
+    readyState: document.readyState,
+    framework:
+      Object.keys(FRAMEWORKS).find((key) => document.querySelector(FRAMEWORKS[key])) ?? null,
+    elementCount: document.getElementsByTagName("*").length,
+  }),
+
+  viewport() {
+    const { scrollWidth, scrollHeight } = document.scrollingElement ?? document.documentElement;
+    return {
+      x: scrollX,
+      y: scrollY,
+      width: innerWidth,
+      height: innerHeight,
+      scrollWidth,
+      scrollHeight,
+      devicePixelRatio,
+    };
+  },
+});

@@ -1,0 +1,57 @@
+// Numbering elements, so that Python can name them.
+//
+// A list often keeps its elements and moves other items into them. So a number also remembers which
+// item it was given for, and becomes stale when the item changes.
+
+/** A number no longer names the element that it was given for. */
+class Stale extends Refusal {}
+
+const numbers = new WeakMap();
+const numbered = new Map();
+let lastNumber = 0;
+
+/** What tells one item from another: its link, and the first other text in its row. */
+function identity(el) {
+  const row = closest(el, "tr, li, [role=row], [role=listitem]");
+  const rowText = row && row !== el ? firstTextOutside(el, row) : "";
+  return `${attr(el, "href")} ${rowText}`;
+}
+
+function firstTextOutside(el, row) {
+  const walker = document.createTreeWalker(row, NodeFilter.SHOW_TEXT);
+  for (let node = walker.nextNode(); node; node = walker.nextNode()) {
+    if (!el.contains(node) && node.data.trim()) return node.data;
+  }
+  return "";
+}
+
+const places = new WeakMap();
+
+/** The time when an element was first seen in its present place. */
+function restingSince(el) {
+  const { x, y, width, height } = el.getBoundingClientRect();
+  const place = `${x} ${y} ${width} ${height}`;
+  if (places.get(el)?.place !== place) places.set(el, { place, since: performance.now() });
+  return places.get(el).since;
+}
+
+function number(el) {
+  const item = identity(el);
+  restingSince(el); // A later action then need not wait a frame to see that it is still.
+  if (numbered.get(numbers.get(el))?.item !== item) {
+    numbered.delete(numbers.get(el));
+    numbers.set(el, ++lastNumber);
+    numbered.set(lastNumber, { el, item });
+    if (lastNumber % 10000 === 0) {
+      for (const [n, entry] of numbered) if (!entry.el.isConnected) numbered.delete(n);
+    }
+  }
+  return numbers.get(el);
+}
+
+function element(n) {
+  const { el, item } = numbered.get(n) ?? {};
+  if (!el?.isConnected) throw new Stale("the element has left the page");
+  if (identity(el) !== item) throw new Stale("the element now shows another item");
+  return el;
+}

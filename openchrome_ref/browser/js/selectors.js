@@ -1,0 +1,86 @@
+// Selecting nodes by CSS or XPath, and describing them for `query_dom`.
+
+function select(selector, among = roots()) {
+  try {
+    return among.flatMap((root) => [...root.querySelectorAll(selector)]);
+  } catch {
+    throw new Refusal(`${quote(selector)} is not a valid CSS selector.`);
+  }
+}
+
+/** Like `select`, for a selector from the tool's caller. */
+function selectForCaller(selector, among = roots()) {
+  const found = select(selector, among);
+  if (/[[|]value[~|^$*]=/i.test(canonical(selector))) refuseIfPasswordInAttribute();
+  return found;
+}
+
+/** A selector as Chrome writes it, without escapes, comments or stray spaces. */
+function canonical(selector) {
+  const sheet = new CSSStyleSheet();
+  sheet.insertRule("* {}");
+  sheet.cssRules[0].selectorText = selector;
+  return sheet.cssRules[0].selectorText;
+}
+
+function xpath(expression) {
+  // It is harmless to compare a whole value, and to select values, which `record` masks.
+  const withoutHarmlessTests = expression
+    .replace(/"[^"]*"|'[^']*'/g, "''")
+    .replace(/(\[|\band |\bor )\s*@value\s*(=\s*''\s*)?(?=\]|and |or )|\/@(value|\*)\s*$/g, "");
+  if (/(@|attribute\s*::)\s*([\w-]+:)?(value|\*|node)/i.test(withoutHarmlessTests)) {
+    refuseIfPasswordInAttribute();
+  }
+  try {
+    const type = XPathResult.ORDERED_NODE_SNAPSHOT_TYPE;
+    const result = document.evaluate(expression, document, null, type);
+    return Array.from({ length: result.snapshotLength }, (_, n) => result.snapshotItem(n));
+  } catch {
+    throw new Refusal(`${quote(expression)} is not an XPath expression that selects nodes.`);
+  }
+}
+
+/** Tests such as `[value^=a]` would reveal a password letter by letter. */
+function refuseIfPasswordInAttribute() {
+  if (select("input[type=password]").some((el) => attr(el, "value"))) {
+    throw new Refusal(
+      "This page has a password in a value attribute, so only whole values can be matched.",
+    );
+  }
+}
+
+function attributeText({ name, value, ownerElement }) {
+  return name === "value" && isPassword(ownerElement) ? "********" : clip(value, 300);
+}
+
+function record(node) {
+  const el = node.ownerElement ?? [...ancestry(node)][0] ?? document.documentElement;
+  const { x, y, width, height } = el.getBoundingClientRect();
+  return {
+    backendNodeId: number(el),
+    tagName: clip(tag(el), 100),
+    id: clip(attr(el, "id") ?? "", 300),
+    className: clip(attr(el, "class") ?? "", 300),
+    attributes: Object.fromEntries(
+      [...el.attributes].slice(0, 30).map((a) => [clip(a.name, 100), attributeText(a)]),
+    ),
+    textContent: node instanceof Attr ? attributeText(node) : clip(clean(node.textContent), 500),
+    isVisible: visible(el),
+    boundingBox: {
+      x: Math.round(x),
+      y: Math.round(y),
+      width: Math.round(width),
+      height: Math.round(height),
+    },
+  };
+}
+
+Object.assign(api, {
+  query(method, expression, pierceShadow, limit) {
+    const among = pierceShadow ? roots() : [document];
+    const nodes = method === "xpath" ? xpath(expression) : selectForCaller(expression, among);
+    return { count: nodes.length, items: nodes.slice(0, limit).map(record) };
+  },
+  isPresent: (selector, mustBeVisible) =>
+    selectForCaller(selector).some((el) => !mustBeVisible || visible(el)),
+});

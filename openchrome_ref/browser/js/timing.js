@@ -1,0 +1,34 @@
+// Waiting for time, for frames and for changes, and listening to events.
+
+// Unlike setTimeout, this also works where a sandbox has turned scripts off.
+const delay = (ms) =>
+  new Promise((done) => AbortSignal.timeout(ms).addEventListener("abort", done));
+const nextTask = () => delay(0);
+// Chrome does not draw an iframe that is out of sight, so this also has a time limit.
+const nextFrame = () => Promise.race([new Promise(requestAnimationFrame), delay(100)]);
+
+/** Listen for events before the page does, until the returned function is called. */
+function intercept(types, listener) {
+  const stop = new AbortController();
+  for (const type of types)
+    addEventListener(type, listener, { capture: true, signal: stop.signal });
+  return () => stop.abort();
+}
+
+const ALL_MUTATIONS = { subtree: true, childList: true, attributes: true, characterData: true };
+
+/** Wait for the frame after the document's next change, or after `ms`. */
+async function nextChange(ms) {
+  let observer;
+  const changed = new Promise((resolve) => (observer = new MutationObserver(resolve)));
+  observer.observe(document, ALL_MUTATIONS);
+  await Promise.race([changed, delay(ms)]);
+  observer.disconnect();
+  await nextFrame();
+}
+
+/** Whether an animation is running and will end. */
+const willEnd = ({ playState, effect }) =>
+  playState === "running" && effect.getComputedTiming().endTime < Infinity;
+
+Object.assign(api, { nextFrame, nextChange });

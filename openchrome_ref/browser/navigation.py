@@ -1,0 +1,122 @@
+"""Taking a tab to a URL or through its history, and waiting until the page is usable."""
+
+import json
+
+import trio
+
+from ..handler import ToolError
+from ..jsonrpc import Json
+from . import reading, waiting
+from .network_policy import HostRefused
+from .tab import Tab, TabInterrupted
+from .urls import checked_url, shown_url
+
+DIRECTIONS = {"back": -1, "forward": 1}
+LOAD_SECONDS = 3  # For a parsed page's images and frames. A slow one must not stop the work.
+FETCH_SECONDS = 1  # For the data that a loaded page fetches, which may be a long poll.
+MAX_SCRIPT_REDIRECTS = 5
+# Chrome reports an error status with an empty body as this failure, but it is a response.
+EMPTY_ERROR_RESPONSE = "net::ERR_HTTP_RESPONSE_CODE_FAILURE"
+
+
+async def navigate(tab: Tab, destination: str) -> Json:
+    """Go to a URL, or in one of `DIRECTIONS`. Describe the page that the tab then shows."""
+    page = tab.page
+    had_dialog = page.dialog is not None
+    try:
+        async with tab.turn():
+            await _load(tab, destination)
+            summary = await reading.summarize(tab)
+    except TabInterrupted as interruption:
+        if had_dialog or not page.dialog:
+            raise
+        # A page that opens a dialog as it loads, or before it is left, has not failed.
+        return {"url": page.url, "title": page.title, "dialog": str(interruption)}
+    return {
+        "url": page.url,
+        "title": page.title,
+        "status": page.status,
+        "elementCount": summary["elementCount"],
+        "readiness": {
+            "readyState": summary["readyState"],
+            "domStable": page.stage == "loaded" and not page.requests,
+            "framework": summary["framework"],
+        },
+    }
+
+
+def cause_of_failure(tab: Tab, failure: str) -> HostRefused | str:
+    """Return why the tab's page did not load. Only the proxy knows why a connection failed."""
+    if tab.chrome.proxy and failure.startswith("net::ERR_SOCKS_"):
+        return tab.chrome.proxy.failure_of(tab.page.url) or failure
+    return failure
+
+
+async def _load(tab: Tab, destination: str) -> None:
+    page = tab.page
+    if page.navigations:
+        await tab.stop_if_hung()  # A page that hangs would block the navigation.
+    else:
+        await tab.session.send("Page.enable")  # A renderer that is starting would send no events.
+    navigations = page.navigations
+    if destination in DIRECTIONS:
+        await _start_in_history(tab, destination)
+    else:
+        await _start_at_url(tab, destination)
+    await tab.changes.until(lambda: page.navigations != navigations)
+    await _until_usable(tab)
+    page.mark_navigations_reported()
+    if page.failure and page.failure != EMPTY_ERROR_RESPONSE:
+        raise _load_error(page.url, cause_of_failure(tab, page.failure))
+
+
+async def _start_at_url(tab: Tab, url: str) -> None:
+    checked_url(url, tab.chrome.devtools_port)
+    tab.page.set_failure(None)
+    reply = await tab.session.send("Page.navigate", url=url)
+    if reply.get("isDownload"):
+        raise ToolError(
+            f"{shown_url(url)} is a download, not a page. "
+            "No file was saved, and the tab has not moved."
+        )
+    if reply.get("errorText") == "net::ERR_ABORTED":
+        raise ToolError(f"{shown_url(url)} gave no page to show. The tab has not moved.")
+    if "errorText" in reply:
+        tab.page.set_failure(reply["errorText"])
+
+
+async def _start_in_history(tab: Tab, direction: str) -> None:
+    history = await tab.session.send("Page.getNavigationHistory")
+    index = history["currentIndex"] + DIRECTIONS[direction]
+    if not 0 <= index < len(history["entries"]):
+        raise ToolError(f"There is no page to go {direction} to.")
+    entry = history["entries"][index]
+    checked_url(entry["url"], tab.chrome.devtools_port)
+    await tab.session.send("Page.navigateToHistoryEntry", entryId=entry["id"])
+
+
+async def _until_usable(tab: Tab) -> None:
+    """Wait for the document, its images and frames, and its data. Follow redirects by script."""
+    page = tab.page
+    for _ in range(MAX_SCRIPT_REDIRECTS):
+        await waiting.until_parsed(tab)
+        with trio.move_on_after(LOAD_SECONDS):
+            await tab.changes.until(lambda: page.stage in ("loaded", "started"))
+        with trio.move_on_after(FETCH_SECONDS):
+            await tab.changes.until(lambda: not page.requests and page.stage != "requested")
+        if page.stage != "started":
+            return
+
+
+def _load_error(url: str, cause: HostRefused | str) -> ToolError:
+    message = f"Could not load {url}: {cause}"
+    if not isinstance(cause, HostRefused):
+        return ToolError(message)
+    refusal = {
+        "blocked": True,
+        "reason": cause.reason,
+        "attemptedUrl": url,
+        "matchedPattern": cause.pattern,
+        "message": message,
+    }
+    return ToolError(json.dumps(refusal, separators=(",", ":")))

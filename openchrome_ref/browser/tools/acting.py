@@ -1,0 +1,194 @@
+"""The tools that use the mouse and the keyboard, fill fields and answer dialogs."""
+
+from typing import Literal
+
+import attrs
+import trio
+
+from ...declarations.content import Content, image
+from ...declarations.schema import param
+from ...handler import Call, ToolError
+from .. import fields, keyboard, screenshots, waiting
+from ..frames import parse_ref
+from ..input import Action, Gesture, action, by_description, by_ref
+from ..page_text import MASK, quoted
+from .common import Browser, TabArguments, milliseconds, required
+
+MAX_TYPED = 5000  # Characters. Each is a round trip to Chrome; `form_input` has no such limit.
+GESTURES = {
+    "click": ("Clicked", Gesture()),
+    "left_click": ("Clicked", Gesture()),
+    "right_click": ("Right-clicked", Gesture(button="right")),
+    "double_click": ("Double-clicked", Gesture(clicks=2)),
+    "triple_click": ("Triple-clicked", Gesture(clicks=3)),
+    "hover": ("Hovered", Gesture(clicks=0)),
+}
+SCROLL_STEPS = {"up": (0, -100), "down": (0, 100), "left": (-100, 0), "right": (100, 0)}  # Pixels.
+QUALITIES = {"high": 85, "normal": 60, "low": 40}
+
+
+@attrs.frozen(kw_only=True)
+class Coordinate:
+    """A point in the viewport, and how to click it."""
+
+    x: float
+    y: float
+    button: Literal["left", "right", "middle"] = "left"
+    clickCount: int | None = param(default=None, minimum=1, maximum=3)
+    modifiers: list[str] | None = None
+
+
+@attrs.frozen(kw_only=True)
+class InteractArguments(TabArguments):
+    """The arguments of `interact`."""
+
+    ref: str | None = None
+    query: str | None = param("As for find", default=None, maxLength=1000)
+    action: Literal["click", "double_click", "hover"] = "click"
+    mode: Literal["ref", "coordinate"] | None = None
+    coordinate: Coordinate | None = None
+    waitAfter: float = milliseconds(500, "Most ms to wait for effects")
+    waitForMs: float = milliseconds(5000, "Most ms to wait for the element")
+    pollInterval: float = milliseconds(200)
+    returnFormat: Literal["both", "state_summary", "dom_delta"] = "both"
+
+
+async def interact(browser: Browser, call: Call, args: InteractArguments) -> str:
+    """Click or hover by ref, query or coordinate, once it is ready. Says what changed."""
+    tab = browser.tab(call, args)
+    verb, gesture = GESTURES[args.action]
+    async with action(
+        tab, ready_ms=args.waitForMs, poll_ms=args.pollInterval, settle_ms=args.waitAfter
+    ) as act:
+        if args.mode == "coordinate" or (args.coordinate and not (args.ref or args.query)):
+            at = required(args.coordinate, "coordinate")
+            gesture = Gesture(
+                button=at.button,
+                clicks=0 if args.action == "hover" else at.clickCount or gesture.clicks,
+                modifiers=keyboard.modifier_bits(at.modifiers or []),
+            )
+            await act.point(at.x, at.y, gesture, f"{verb} at ({at.x:g}, {at.y:g})")
+        elif args.ref:
+            start = f"{verb} [ref_{parse_ref(args.ref)}] [via ref]"
+            locate = by_ref(tab, args.ref)
+            await act.point_at(locate, gesture, lambda name: f"{start} {_without_ref(name)}")
+        else:
+            locate = by_description(tab, required(args.query, "query or ref"))
+            await act.point_at(locate, gesture, lambda name: f"✓ {verb} {name}")
+    return act.report(
+        events=args.returnFormat != "dom_delta", changes=args.returnFormat != "state_summary"
+    )
+
+
+def _without_ref(name: str) -> str:
+    """Turn `button "Go" [ref_1]` into `button "Go"`."""
+    return name.rpartition(" ")[0]
+
+
+@attrs.frozen(kw_only=True)
+class FormInputArguments(TabArguments):
+    """The arguments of `form_input`."""
+
+    ref: str
+    value: str = param("Text, an option's label or value, or true/false")
+
+
+async def form_input(browser: Browser, call: Call, args: FormInputArguments) -> str:
+    """Set a text field, editor, select, checkbox or radio button, and read it back."""
+    async with action(browser.tab(call, args)) as act:
+        await fields.fill(act, args.ref, args.value)
+    return act.report()
+
+
+@attrs.frozen(kw_only=True)
+class ComputerArguments(TabArguments):
+    """The arguments of `computer`."""
+
+    action: Literal[
+        "left_click", "right_click", "double_click", "triple_click", "hover",
+        "type", "key", "scroll", "scroll_to", "wait", "screenshot",
+    ]  # fmt: skip
+    coordinate: list[float] | None = param("[x, y]", default=None, minItems=2, maxItems=2)  # noqa: RUF009
+    ref: str | None = None
+    text: str | None = param('To type, or keys: "ctrl+a Enter"', default=None, maxLength=MAX_TYPED)
+    duration: float = param("Seconds", default=1, minimum=0, maximum=30)
+    scroll_direction: Literal["up", "down", "left", "right"] = "down"
+    scroll_amount: float = param("In 100 px", default=3, minimum=0, maximum=10_000)
+    screenshotFormat: Literal["webp", "png", "jpeg"] = "webp"
+    screenshotQuality: Literal["high", "normal", "low"] = "normal"
+
+
+async def computer(browser: Browser, call: Call, args: ComputerArguments) -> str | list[Content]:
+    """Use the mouse (at a coordinate or ref) or the keyboard, scroll, or take a screenshot."""
+    tab = browser.tab(call, args)
+    if args.action == "wait":
+        async with tab.turn(args.duration):
+            await trio.sleep(args.duration)
+        return f"Waited {args.duration:g} seconds"
+    if args.action == "screenshot":
+        format, quality = args.screenshotFormat, QUALITIES[args.screenshotQuality]
+        picture = await screenshots.take(tab, format=format, quality=quality)
+        return [image(picture.data, f"image/{format}")]
+    async with action(tab) as act:
+        if args.action in ("type", "key"):
+            await _use_keyboard(act, args)
+        elif args.action == "scroll":
+            await _scroll(act, args)
+        elif args.action == "scroll_to":
+            aimed = await act.reveal(by_ref(tab, required(args.ref, "ref")))
+            act.summarize(f"Scrolled to {aimed['name']}")
+        else:
+            await _use_mouse(act, args)
+    return act.report()
+
+
+async def _use_keyboard(act: Action, args: ComputerArguments) -> None:
+    text = required(args.text or None, "text")
+    key_events = keyboard.typing(text) if args.action == "type" else keyboard.chords(text)
+    if args.ref:
+        await act.focus(by_ref(act.tab, args.ref))
+    is_secret = await act.watch_focus()
+    shown = quoted(text)[1:-1]
+    if args.action == "type":
+        act.summarize(f"Typed: {MASK if is_secret else shown}")
+    else:
+        act.summarize(f"Pressed: {shown}")
+    await act.press(key_events)
+
+
+async def _scroll(act: Action, args: ComputerArguments) -> None:
+    if args.ref:
+        aimed = await act.reveal(by_ref(act.tab, args.ref))
+        x, y = aimed["x"], aimed["y"]
+    else:
+        view = await waiting.call_main(act.tab, "viewport")
+        x, y = args.coordinate or (view["width"] / 2, view["height"] / 2)
+    right, down = (args.scroll_amount * step for step in SCROLL_STEPS[args.scroll_direction])
+    await act.scroll(x, y, right, down, f"Scrolled {args.scroll_direction} at ({x:.0f}, {y:.0f})")
+
+
+async def _use_mouse(act: Action, args: ComputerArguments) -> None:
+    verb, gesture = GESTURES[args.action]
+    if args.ref:
+        await act.point_at(by_ref(act.tab, args.ref), gesture, lambda name: f"{verb} {name}")
+    else:
+        x, y = required(args.coordinate, "coordinate or ref")
+        await act.point(x, y, gesture, f"{verb} at ({x:g}, {y:g})")
+
+
+@attrs.frozen(kw_only=True)
+class DialogArguments(TabArguments):
+    """The arguments of `dialog`."""
+
+    action: Literal["accept", "dismiss"]
+    text: str | None = param("A prompt's answer", default=None)
+
+
+async def dialog(browser: Browser, call: Call, args: DialogArguments) -> str:
+    """Answer a tab's open alert, confirm, prompt or leave-page dialog."""
+    tab = browser.tab(call, args)
+    if not tab.page.dialog:
+        raise ToolError("No dialog is open in this tab.")
+    async with action(tab, despite_dialog=True) as act:
+        await act.answer_dialog(accept=args.action == "accept", text=args.text)
+    return act.report()

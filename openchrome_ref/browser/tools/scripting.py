@@ -1,0 +1,112 @@
+"""The tools that can run a caller's JavaScript: `javascript_tool` and `wait_for`."""
+
+import re
+from typing import Literal
+
+import attrs
+import trio
+
+from ...declarations.schema import param
+from ...handler import Call, ToolError
+from .. import scripts, waiting
+from ..tab import Tab, TabInterrupted
+from .common import (
+    MAX_WAIT_MS,
+    Browser,
+    TabArguments,
+    as_json,
+    milliseconds,
+    require_write_scope,
+    required,
+)
+
+
+@attrs.frozen(kw_only=True)
+class JavaScriptArguments(TabArguments):
+    """The arguments of `javascript_tool`."""
+
+    code: str | None = None
+    text: str | None = param("Alias of code", default=None)
+    timeout: float = milliseconds(30_000, minimum=1)
+
+
+async def javascript_tool(browser: Browser, call: Call, args: JavaScriptArguments) -> str:
+    """Run JavaScript in the page. Gives the last value, awaited."""
+    tab = browser.tab(call, args)
+    code = required(args.code or args.text, "code")
+    started = False
+    try:
+        async with tab.turn(args.timeout / 1000):
+            await waiting.until_parsed(tab)
+            started = True
+            with trio.move_on_after(args.timeout / 1000):
+                return await scripts.evaluate(tab, code)
+            await tab.stop_if_hung()
+    except TabInterrupted as interruption:
+        if started and tab.page.dialog:  # A script that opens a dialog has not failed.
+            return str(interruption)
+        raise
+    raise ToolError(f"JavaScript error: timed out after {args.timeout:g} ms")
+
+
+@attrs.frozen(kw_only=True)
+class WaitForArguments(TabArguments):
+    """The arguments of `wait_for`."""
+
+    type: Literal["selector", "selector_hidden", "function", "navigation", "url_match", "timeout"]
+    value: str | None = param("CSS, JavaScript, part of a URL, or ms", default=None)
+    timeout: float = milliseconds(30_000)
+    visible: bool = False
+    pollIntervalMs: float = milliseconds(200)
+
+
+async def wait_for(browser: Browser, call: Call, args: WaitForArguments) -> str:
+    """Wait for a selector, a JavaScript condition, a navigation or a URL."""
+    if args.type == "function":
+        require_write_scope(call, "wait_for with the type 'function'")
+    tab = browser.tab(call, args)
+    value = "" if args.type == "navigation" else required(args.value, "value").strip()
+    limit_ms = _parse_milliseconds(value) if args.type == "timeout" else args.timeout
+    async with tab.turn(limit_ms / 1000):
+        started = trio.current_time()
+        met = await _wait(tab, args, value, limit_ms)
+    elapsed = round((trio.current_time() - started) * 1000)
+    result = {"action": "wait_for", "type": args.type}
+    if args.type == "function":
+        return as_json(result | {"matched": met, "result": met, "elapsedMs": elapsed})
+    location = f"The tab is at {tab.page.url}"
+    if not met:
+        message = f"Not met within {limit_ms:g} ms. {location}"
+        raise ToolError(as_json(result | {"error": "timeout", "message": message}))
+    return as_json(result | {"elapsed": elapsed, "message": f"Done. {location}"})
+
+
+def _parse_milliseconds(value: str) -> float:
+    if not re.fullmatch(r"[0-9]+(\.[0-9]+)?", value) or float(value) > MAX_WAIT_MS:
+        raise ToolError(f"value must be a number of milliseconds, up to {MAX_WAIT_MS}.")
+    return float(value)
+
+
+async def _wait(tab: Tab, args: WaitForArguments, value: str, limit_ms: float) -> bool:
+    if args.type == "timeout":
+        await trio.sleep(limit_ms / 1000)
+        return True
+    met = await waiting.poll(tab, lambda: _is_met(tab, args, value), limit_ms, args.pollIntervalMs)
+    if met and args.type == "navigation":
+        tab.page.mark_navigations_reported()
+    if met is None and args.type == "function" and tab.page.stage != "started":
+        await tab.stop_if_hung()  # The caller's function may never return.
+    return bool(met)
+
+
+async def _is_met(tab: Tab, args: WaitForArguments, value: str) -> bool:
+    if args.type == "function":
+        return await scripts.is_true(tab, value)
+    if args.type == "navigation":
+        return tab.page.has_unreported_navigation
+    if args.type == "url_match":
+        return bool(await waiting.call_main(tab, "urlMatches", value))
+    wants_hidden = args.type == "selector_hidden"
+    answers = await tab.frames.call_all("isPresent", value, args.visible or wants_hidden)
+    is_present = any(present for _, present in answers)
+    return is_present != wants_hidden
