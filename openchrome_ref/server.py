@@ -210,12 +210,12 @@ class Server:
     def _locate(self, uri: str) -> tuple[Item | None, Arguments]:
         """Return the resource or the template that has this URI, and its function's arguments."""
         if (resource := self.find("resources", uri)) or len(uri) > MAX_SUBJECT:
-            return resource, resource.signature.read({}) if resource else ((), {})
+            return resource, resource.signature.read({}) if resource else {}
         for toolset in self._toolsets:
             for item in list(toolset.items["resourceTemplates"].values()):
                 if item.template and (variables := item.template.match(uri)) is not None:
                     return item, item.signature.read(variables)
-        return None, ((), {})
+        return None, {}
 
     async def _complete(self, call: Call) -> Json:
         ref, argument = expect(call.params, "ref", dict), expect(call.params, "argument", dict)

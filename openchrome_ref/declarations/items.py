@@ -62,11 +62,14 @@ class Item:
             return given
 
     def invoke(self, run: ToolsetRun, call: Call, arguments: Arguments) -> Awaitable[Any]:
-        apply = self.signature.apply
-        if self.signature.is_async:
-            return run.call(call, apply, self.function, call, arguments)
-        work = functools.partial(apply, self.function, arguments=arguments)
-        return run.call(call, run.threads.run, work, call)
+        signature = self.signature
+        if not signature.is_async:
+            work = functools.partial(signature.apply, self.function, arguments=arguments)
+            return run.call(call, run.threads.run, work, call)
+        if run.lifespan:
+            return run.call(call, signature.apply, self.function, call, arguments)
+        running: Awaitable[Any] = signature.apply(self.function, call, arguments)
+        return running
 
     async def complete(self, run: ToolsetRun, call: Call, argument: str, typed: str) -> list[str]:
         completer = self.completers.get(argument)

@@ -23,7 +23,7 @@ class ToolsetRun:
 
     def __init__(self, lifespan: Lifespan | None = None) -> None:
         self.threads = WorkerThreads()
-        self._lifespan = lifespan
+        self.lifespan = lifespan
         self._value: Any = None
         self._calls: set[trio.CancelScope] = set()
         self._is_closing = False
@@ -33,8 +33,8 @@ class ToolsetRun:
         """Run until cancelled, or until a background job or the lifespan fails."""
         async with trio.open_nursery() as nursery:
             try:
-                if self._lifespan:
-                    await nursery.start(self._hold_open, self._lifespan)
+                if self.lifespan:
+                    await nursery.start(self._hold_open, self.lifespan)
                 async with trio.open_nursery() as background:
                     for job in jobs:
                         background.start_soon(job, self._value)
@@ -67,7 +67,7 @@ class ToolsetRun:
 
     def call(self, call: Call, function: Callable[..., Any], *arguments: Any) -> Awaitable[Any]:
         """Await `function(*arguments)` on behalf of a call."""
-        if self._lifespan:
+        if self.lifespan:
             return self._call_within_lifespan(call, function, arguments)
         running: Awaitable[Any] = function(*arguments)
         return running

@@ -16,7 +16,7 @@ from .threads import BlockingCall
 from .validation import Validator
 
 Parameter = inspect.Parameter
-Arguments = tuple[tuple[Any, ...], Json]  # Positional arguments and keywords, without the call.
+Arguments = Any  # A function's keywords without the call, or the `args` of `(call, args)`.
 
 
 def underlying(function: Any) -> Any:
@@ -158,18 +158,15 @@ class Signature:
 
     def read(self, given: Json) -> Arguments:
         """Return what the function is given beside the call. ValueError says what is wrong."""
-        converted = self._convert(self._validator.check(given))
-        if self._takes_whole:
-            return (converted,), {}
-        for name, make_default in self._defaults.items():
-            if name not in converted:
-                converted[name] = make_default()
-        return (), converted
+        arguments = self._convert(self._validator.check(given))
+        if not self._defaults:
+            return arguments
+        made = {name: make() for name, make in self._defaults.items() if name not in arguments}
+        return arguments | made
 
     def apply(self, function: Callable[..., Any], call: object, arguments: Arguments) -> Any:
-        positional, keywords = arguments
+        if self._takes_whole:
+            return function(call, arguments)
         if self._call_keywords:
-            keywords = keywords | dict.fromkeys(self._call_keywords, call)
-        if self._call_is_first:
-            return function(call, *positional, **keywords)
-        return function(**keywords)
+            arguments = arguments | dict.fromkeys(self._call_keywords, call)
+        return function(call, **arguments) if self._call_is_first else function(**arguments)

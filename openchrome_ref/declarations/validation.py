@@ -73,9 +73,19 @@ class Validator:
         self._definitions: Json = schema.get("$defs", {})
         self._compiled_definitions: dict[tuple[str, bool], Check] = {}
         self._check = self._compile(schema, lenient)
+        is_plain = schema.keys() <= {"type", "properties", "required", "additionalProperties"}
+        properties = schema.get("properties", {}) if is_plain else {}
+        self._valid = {name: _always_valid(each) for name, each in properties.items()}
+        self._required = frozenset(schema.get("required", ()))
 
     def check(self, value: Any) -> Any:
         """Return the value, repaired if the check is lenient, or raise Mismatch."""
+        if self._valid and type(value) is dict and self._required.issubset(value):
+            for name, item in value.items():
+                if type(item) not in self._valid.get(name, ()):
+                    break
+            else:  # Most arguments are a few strings and numbers with no rules.
+                return value
         try:
             return self._check(value, {})
         except RecursionError:

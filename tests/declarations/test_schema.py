@@ -35,7 +35,7 @@ class Arguments:
 def read(given):
     def tool(call, args: Arguments): ...
 
-    return Signature(tool).read(given)[0][0]
+    return Signature(tool).read(given)
 
 
 def test_the_schema_is_plain_and_describes_the_instances():
