@@ -30,7 +30,7 @@ from .settings import Settings, UsageError
 Function = Callable[..., Awaitable[Any]]
 F = TypeVar("F", bound=Callable[..., Any])
 J = TypeVar("J", bound=Function)
-L = TypeVar("L", bound=Callable[[], AsyncIterator[Any]])
+L = TypeVar("L", bound=Callable[[], object])
 Kind = Literal["tools", "prompts", "resources", "resourceTemplates"]
 # For each argument, its values, or a function `(call, typed)` that returns them.
 Completions = Mapping[str, Sequence[str] | Callable[[Any, str], Any]]
@@ -251,6 +251,7 @@ class Toolset:
 
         It runs up to its `yield` before the first request, and on from there after the last.
         """
+        # The author may have added `asynccontextmanager`, as other libraries require.
         generator = inspect.unwrap(function, stop=inspect.isasyncgenfunction)
         with naming(f"the lifespan {_name_of(function)}"):
             if not inspect.isasyncgenfunction(generator):

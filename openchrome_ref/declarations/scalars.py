@@ -12,6 +12,7 @@ from ..jsonrpc import Json
 _DECIMAL = r"^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,4})?$"
 # ISO 8601 without years and months, which have no fixed length.
 _DURATION = r"^-?P([0-9]+W)?([0-9]+D)?(T([0-9]+H)?([0-9]+M)?([0-9]+(\.[0-9]+)?S)?)?$"
+_DATE, _TIME = r"\d{4}-\d\d-\d\d", r"\d\d:\d\d"
 _UNITS = {"W": "weeks", "D": "days", "H": "hours", "M": "minutes", "S": "seconds"}
 
 
@@ -65,7 +66,7 @@ class Scalar(NamedTuple):
     write: Callable[[Any], str]
 
 
-def _string(**keywords: str) -> Json:
+def _string(**keywords: object) -> Json:
     return {"type": "string", **keywords}
 
 
@@ -79,7 +80,7 @@ _SCALARS = {
         _string(format="duration", pattern=_DURATION), _from_duration, _to_duration
     ),
     "uuid.UUID": Scalar(_string(format="uuid"), _from_text, str),
-    "pathlib.PurePath": Scalar(_string(), _from_text, str),
+    "pathlib.PurePath": Scalar(_string(minLength=1), _from_text, str),
     "decimal.Decimal": Scalar({"type": ["string", "number"], "pattern": _DECIMAL}, _from_text, str),
     "builtins.bytes": _BYTES,
     "builtins.bytearray": _BYTES,
@@ -102,18 +103,19 @@ def _matches(pattern: str) -> Callable[[str], object]:
     return lambda text: re.fullmatch(pattern, text)
 
 
-def _is_date_time(text: str) -> object:
-    return len(text) > len("YYYY-MM-DD") and _from_iso(datetime.datetime, text)
+def _is_iso(cls: type, start: str) -> Callable[[str], object]:
+    """Python reads more of ISO 8601 than RFC 3339 has, so the text's start is tested too."""
+    return lambda text: re.match(start, text) and _from_iso(cls, text)
 
 
 # For each format, a test that returns something false or raises ValueError, and an example.
 FORMATS: dict[str, tuple[Callable[[str], object], str]] = {
-    "date-time": (_is_date_time, "2030-01-31T09:30:00Z"),
-    "date": (datetime.date.fromisoformat, "2030-01-31"),
-    "time": (lambda text: ":" in text and _from_iso(datetime.time, text), "09:30:00Z"),
+    "date-time": (_is_iso(datetime.datetime, f"{_DATE}[Tt ]{_TIME}"), "2030-01-31T09:30:00Z"),
+    "date": (_is_iso(datetime.date, _DATE), "2030-01-31"),
+    "time": (_is_iso(datetime.time, _TIME), "09:30:00Z"),
     "duration": (_matches(r"-?P(?=.)([0-9.]+[YMWD])*(T([0-9.]+[HMS])+)?"), "P1DT2H30M"),
     "uuid": (
-        _matches(r"(?i)[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}"),
+        _matches(r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"),
         "123e4567-e89b-12d3-a456-426614174000",
     ),
     "email": (_matches(r'([^@\s]+|"[^\r\n]{0,64}")@[^@\s]+'), "ada@example.com"),

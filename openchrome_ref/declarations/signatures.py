@@ -30,6 +30,18 @@ def is_async(function: Any) -> bool:
     return inspect.iscoroutinefunction(underlying(function))
 
 
+def _open_parameters(function: Any) -> list[Parameter]:
+    """Leave out the keywords that a partial has set, so that no client can replace them."""
+    bound = function.keywords if isinstance(function, functools.partial) else ()
+    return [
+        each for each in inspect.signature(function).parameters.values() if each.name not in bound
+    ]
+
+
+def _is_positional(parameter: Parameter) -> bool:
+    return parameter.kind in (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+
+
 class Signature:
     """A function's parameters, read once. `variables` are those of a resource's URI template.
 
@@ -49,19 +61,13 @@ class Signature:
         self.description, documented = docstrings.split(inspect.getdoc(target) or "")
         self._defaults: dict[str, Callable[[], Any]] = {}  # Those that `param` or `Field` gave.
 
-        bound = getattr(function, "keywords", ())  # A client may not replace a partial's keywords.
-        parameters = [
-            p for p in inspect.signature(function).parameters.values() if p.name not in bound
-        ]
-        self._call_is_first, self._call_keywords = False, []
-        others = []
-        for index, parameter in enumerate(parameters):
-            if not self._takes_call(parameters, index, variables):
-                others.append(parameter)
-            elif index == 0 and parameter.kind is not Parameter.KEYWORD_ONLY:
-                self._call_is_first = True
-            else:
-                self._call_keywords.append(parameter.name)
+        parameters = _open_parameters(function)
+        takers = [p for n, p in enumerate(parameters) if self._takes_call(parameters, n, variables)]
+        others = [parameter for parameter in parameters if parameter not in takers]
+        self._call_is_first = (
+            bool(takers) and takers[0] is parameters[0] and _is_positional(takers[0])
+        )
+        self._call_keywords = [parameter.name for parameter in takers[self._call_is_first :]]
 
         self._takes_whole = variables is None and self._call_is_first and self._is_pair(parameters)
         if self._takes_whole:
@@ -74,7 +80,6 @@ class Signature:
         properties = self.schema.get("properties", {})
         for name in documented.keys() & properties.keys():
             properties[name] = {"description": documented[name]} | properties[name]
-        self._validator = Validator(self.schema, lenient=True)
 
     # At declaration
 
@@ -87,7 +92,7 @@ class Signature:
             raise TypeError(f"'{name}': an async function takes a Call, and not a BlockingCall")
         if kinds != [Any]:
             return Call in kinds or BlockingCall in kinds
-        if index > 0 or parameters[0].kind > Parameter.POSITIONAL_OR_KEYWORD:
+        if index > 0 or not _is_positional(parameters[0]):
             return False
         if variables is not None:
             return name not in variables and parameters[0].default is Parameter.empty
@@ -97,7 +102,7 @@ class Signature:
 
     def _is_pair(self, parameters: list[Parameter]) -> bool:
         """Whether the second of two parameters holds all the arguments."""
-        if len(parameters) != 2 or parameters[1].kind > Parameter.POSITIONAL_OR_KEYWORD:
+        if len(parameters) != 2 or not _is_positional(parameters[1]):
             return False
         hint = self._hints.get(parameters[1].name)
         is_class = hints.has_fields(hint) or hasattr(hint, "model_fields")
@@ -150,6 +155,10 @@ class Signature:
         return [fields.get(name) or Field(name, name, str, False) for name in variables]
 
     # For each call
+
+    @functools.cached_property  # Most tools of a large toolset are never called.
+    def _validator(self) -> Validator:
+        return Validator(self.schema, lenient=True)
 
     def normalize(self, given: Json) -> Json:
         """Return the arguments as JSON, with the values that the function will get."""

@@ -1,5 +1,6 @@
 """How functions are read, and the mistakes that are refused at once."""
 
+import contextlib
 import dataclasses
 import functools
 import subprocess
@@ -11,6 +12,7 @@ from typing import Annotated, Any
 import attrs
 import pydantic
 import pytest
+import trio
 from programs import ROOT
 
 from openchrome_ref import BlockingCall, Call, Settings, Toolset, UsageError, elicit, param, serve
@@ -289,3 +291,44 @@ def test_a_small_server_imports_neither_cattrs_nor_pydantic():
     code = "import sys, openchrome_ref.testing.fixtures; print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"cattrs", "pydantic", "decimal"} & set(imported)
+
+
+def test_a_model_may_be_described_and_optional():
+    class Model(pydantic.BaseModel):
+        size: int
+
+    def tool(
+        first: Annotated[Model, param("The first")],
+        second: Model = pydantic.Field(Model(size=2), description="The second"),  # noqa: B008
+        third: Model | None = None,
+    ):
+        return first.size, second.size, third
+
+    properties = Signature(tool).schema["properties"]
+    assert [each.get("description") for each in properties.values()] == [
+        "The first",
+        "The second",
+        None,
+    ]
+    assert run(tool, first={"size": "1"}) == (1, 2, None)
+
+
+async def test_a_lifespan_that_fails_to_start_ends_those_before_it():
+    first, second, events = Toolset(), Toolset(), []
+
+    @first.lifespan
+    @contextlib.asynccontextmanager
+    async def opens():
+        async with trio.open_nursery():
+            yield
+            await trio.sleep(0)
+            events.append("closed")
+
+    @second.lifespan
+    async def fails():
+        raise OSError("no database")
+        yield
+
+    with pytest.raises(OSError, match="no database"):
+        await serve(first, second, settings=Settings(transport="http", port=0, auth_token="t" * 32))
+    assert events == ["closed"]

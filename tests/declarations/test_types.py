@@ -94,7 +94,7 @@ def test_what_the_schema_accepts_arrives_unchanged_and_results_fit(client, liste
     validator = jsonschema.Draft202012Validator(schema)
     while accepted < 12:
         arguments = generate(rng, schema, schema)
-        if not validator.is_valid(arguments) or (name, arguments["value"]) == ("path", ""):
+        if not validator.is_valid(arguments):
             continue
         accepted += 1
         results = {tool: client.call(tool, **arguments) for tool in (name, f"bare_{name}")}
