@@ -158,7 +158,7 @@ class Server:
             if tool.scope not in call.principal.scopes:
                 return tool_error(f"Forbidden: tool '{name}' requires scope '{tool.scope}'.")
             try:
-                arguments = tool.signature.read(expect(call.params, "arguments", dict, {}))
+                arguments = tool.read_arguments(call)
             except ValueError as error:
                 return tool_error(f"Error: {error}")
             self._restore_inputs(call)
@@ -180,7 +180,7 @@ class Server:
         if not (prompt := self.find("prompts", name)):
             raise RpcError(INVALID_PARAMS, f"Unknown prompt: {name[:200]}")
         try:
-            arguments = prompt.signature.read(expect(call.params, "arguments", dict, {}))
+            arguments = prompt.read_arguments(call)
         except ValueError as error:
             raise RpcError(INVALID_PARAMS, str(error)) from None
         self._restore_inputs(call)

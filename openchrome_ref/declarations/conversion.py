@@ -84,6 +84,7 @@ def _unchanged(value: Any) -> Any:
     return value
 
 
+@functools.lru_cache(1024)  # Otherwise a recursive class would get a converter for each path.
 def _class_converter(hint: Any) -> Convert:
     cls = hints.origin_of(hint)
     to_keywords: Convert | None = None

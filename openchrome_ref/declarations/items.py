@@ -9,10 +9,11 @@ import attrs
 
 from .. import mcp_headers
 from ..handler import Call
-from ..jsonrpc import Json, dumps, without_none
+from ..jsonrpc import Json, dumps, expect, without_none
 from . import protocol_schemas, results
 from .lifespans import ToolsetRun
 from .results import ToolOutput
+from .serialization import to_json
 from .signatures import Arguments, Signature
 from .uri_templates import UriTemplate
 
@@ -60,6 +61,14 @@ class Item:
             return self.signature.normalize(given)
         except ValueError:  # The function will not run, and the call's result will say why.
             return given
+
+    def read_arguments(self, call: Call) -> Arguments:
+        """Return the arguments of a tool or a prompt. ValueError says what is wrong with them."""
+        given = expect(call.params, "arguments", dict, {})
+        # A call that asks runs again from the same request, so its function must not change that.
+        if call.capabilities and self.signature.takes_call:
+            given = to_json(given)
+        return self.signature.read(given)
 
     def invoke(self, run: ToolsetRun, call: Call, arguments: Arguments) -> Awaitable[Any]:
         signature = self.signature

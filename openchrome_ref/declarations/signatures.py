@@ -64,6 +64,7 @@ class Signature:
         parameters = _open_parameters(function)
         takers = [p for n, p in enumerate(parameters) if self._takes_call(parameters, n, variables)]
         others = [parameter for parameter in parameters if parameter not in takers]
+        self.takes_call = bool(takers)
         self._call_is_first = (
             bool(takers) and takers[0] is parameters[0] and _is_positional(takers[0])
         )

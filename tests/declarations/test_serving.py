@@ -90,6 +90,12 @@ def test_a_def_can_ask(process, revision):
     assert process.client(revision, ASKABLE, wire.agree).text("ask_in_thread") == "True"
 
 
+@pytest.mark.parametrize("revision", ERAS)
+def test_a_tool_that_changes_its_arguments_gets_them_afresh_after_asking(process, revision):
+    client = process.client(revision, ASKABLE, wire.agree)
+    assert client.text("pop_then_ask", names=["a", "b"], options={"mode": "c"}) == "b c"
+
+
 def test_cancelling_a_task_frees_the_thread_that_waits_for_an_answer(process):
     client = process.client(MODERN, ASKABLE | TASKS)
     task = {"taskId": client.call("ask_in_thread")["taskId"]}

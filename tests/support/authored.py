@@ -131,6 +131,13 @@ async def book(call: Call) -> str:
     return repr((await call.ask(form=elicit("When?", Booking)))["form"]["value"])
 
 
+@tools.tool
+async def pop_then_ask(names: list[str], options: dict, call: Call) -> str:
+    taken = f"{names.pop()} {options.pop('mode')}"
+    await call.ask(sure=elicit("Sure?", bool))
+    return taken
+
+
 @dataclasses.dataclass
 class Place:
     region: Annotated[Literal["eu", "us"], param(header="Region")]
