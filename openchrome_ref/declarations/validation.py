@@ -155,7 +155,7 @@ class Validator:
                     return each(value, memo)
                 except Mismatch as mismatch:
                     failures.append(mismatch.problems)
-            raise _closest(failures[-len(members) :], value)
+            raise _closest(failures[-len(members) :])
 
         return check
 
@@ -239,21 +239,21 @@ def _in_order(steps: list[Check]) -> Check:
     return check
 
 
-def _closest(failures: list[list[Problem]], value: Any) -> Mismatch:
+def _closest(failures: list[list[Problem]]) -> Mismatch:
     """Explain why a value fits no member of a union, by the member that was probably meant."""
-    wanted = [problems[0].wanted for problems in failures if _is_of_another_type(problems)]
-    if len(wanted) == len(failures):
-        return _expected(" or ".join(dict.fromkeys(wanted)), value)
+    first, *others = [problems[0] for problems in failures]
+    if first.wanted and all(each.wanted and each.path == first.path for each in others):
+        wanted = " or ".join(dict.fromkeys(each.wanted for each in (first, *others)))
+        text = first.text.replace(f"expected {first.wanted}", f"expected {wanted}", 1)
+        return Mismatch([first._replace(text=text)])
     return Mismatch(min(failures, key=_distance))
 
 
-def _is_of_another_type(problems: list[Problem]) -> bool:
-    return bool(problems[0].wanted) and not problems[0].path
-
-
 def _distance(problems: list[Problem]) -> tuple[bool, bool, int]:
-    has_other_names = problems[0].kind == UNKNOWN and not problems[0].path
-    return _is_of_another_type(problems), has_other_names, len(problems)
+    first = problems[0]
+    is_of_another_type = bool(first.wanted) and not first.path
+    has_other_names = first.kind == UNKNOWN and not first.path
+    return is_of_another_type, has_other_names, len(problems)
 
 
 def _expected(wanted: str, value: Any) -> Mismatch:

@@ -201,6 +201,7 @@ def test_the_function_gets_its_own_type(client, name, sent, shown):
         ("int_keys", {"01": "a"}, "'value.01' must match"),
         ("union_of_classes", {"x": 10}, "'value.x' must be at most 9"),
         ("union_of_classes", 1, "Invalid argument 'value': expected object, got 1"),
+        ("recursive_union", {"op": "*", "left": 1}, "'value.op': expected one of + or one of -"),
         ("model", {"title": ""}, "'value.title' must have at least 1 characters"),
     ],
 )
