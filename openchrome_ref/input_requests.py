@@ -1,7 +1,7 @@
 """Input requests: what a server asks its client for (2026-07-28, Multi Round-Trip Requests).
 
-This file builds them (but for `elicit`, in `declarations.forms`), checks their answers, and
-carries earlier answers in `requestState`.
+This file builds them, checks their answers, and carries earlier answers in `requestState`.
+`elicit` reads types, so it is in `declarations.forms`.
 """
 
 import base64

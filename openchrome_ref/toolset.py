@@ -4,24 +4,20 @@ import collections
 import contextlib
 import functools
 import inspect
-import re
 import typing
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any, Literal, TypeVar, overload
 
 import trio
 
-from . import mcp_headers
-from .declarations import items
-from .declarations.items import Completer, Item
+from .declarations.declaring import Completions, ItemMaker
+from .declarations.items import Item
 from .declarations.lifespans import Job, ToolsetRun
-from .declarations.results import ToolOutput
 from .declarations.schema import naming
-from .declarations.signatures import Signature, is_async
-from .declarations.uri_templates import UriTemplate
+from .declarations.signatures import is_async
 from .events import LIST_EVENTS, SUBJECTS, Event
-from .handler import SCOPES, Owner
-from .jsonrpc import Json, without_none
+from .handler import Owner
+from .jsonrpc import Json
 from .lifecycle import VERSION
 from .logs import log
 from .metrics import Metrics
@@ -32,8 +28,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 J = TypeVar("J", bound=Function)
 L = TypeVar("L", bound=Callable[[], object])
 Kind = Literal["tools", "prompts", "resources", "resourceTemplates"]
-# For each argument, its values, or a function `(call, typed)` that returns them.
-Completions = Mapping[str, Sequence[str] | Callable[[Any, str], Any]]
 
 _NOUNS: dict[Kind, str] = {
     "tools": "tool",
@@ -68,6 +62,7 @@ class Toolset:
                 raise TypeError(f"a toolset's {option} must be a string, and not {value!r}")
         self.instructions, self.name, self.version = instructions, name, version
         self.items: dict[Kind, dict[str, Item]] = {kind: {} for kind in typing.get_args(Kind)}
+        self._maker = ItemMaker(self, self._on_trio)
         self._lifespan: Callable[[], AsyncIterator[Any]] | None = None
         self._jobs: list[Job] = []
         self._publishers: list[Callable[[Event], None]] = []  # One for each running server.
@@ -93,51 +88,12 @@ class Toolset:
         **fields: Any,
     ) -> Callable[[F], F]: ...
 
-    def tool(
-        self,
-        name: Any = None,
-        *,
-        read_only: bool = False,
-        scope: str | None = None,
-        tier: int = 1,
-        input_schema: Json | None = None,
-        output_schema: Json | None = None,
-        annotations: Json | None = None,
-        **fields: Any,
-    ) -> Any:
+    def tool(self, name: Any = None, **options: Any) -> Any:
         """Declare a tool. Its parameters are its arguments, and its docstring describes it.
 
         It returns text, content blocks, a `ToolResult`, or any other value as structured output.
         """
-
-        def declare(function: Any, name: str) -> None:
-            if not re.fullmatch(r"[A-Za-z0-9_.-]{1,128}", name):
-                raise ValueError("a name takes up to 128 letters, digits, '_', '-' and '.'")
-            if scope is not None and scope not in SCOPES:
-                raise ValueError(f"the scope {scope!r} is not one of {', '.join(SCOPES)}")
-            if tier not in (1, 2, 3):
-                raise ValueError(f"the tier {tier!r} is not 1, 2 or 3")
-            signature = Signature(function)
-            output = ToolOutput(signature.returns, output_schema)
-            listed = {
-                "inputSchema": input_schema or signature.schema,
-                "outputSchema": output.schema,
-                "annotations": {"readOnlyHint": read_only} | (annotations or {}),
-            }
-            listing = items.listing("tool", name, signature, fields | without_none(**listed))
-            item = Item(
-                toolset=self,
-                listing=listing,
-                function=self._runnable(function),
-                signature=signature,
-                scope=scope or ("read" if read_only else "write"),
-                tier=tier,
-                output=output,
-                mirrors=mcp_headers.mirrors(listing["inputSchema"]),
-            )
-            self._add("tools", name, item)
-
-        return _decorator("tool", name, declare)
+        return self._decorator("tools", name, functools.partial(self._maker.tool, **options))
 
     @overload
     def prompt(self, name: F, **options: Any) -> F: ...
@@ -147,24 +103,9 @@ class Toolset:
         self, name: str | None = None, *, complete: Completions | None = None, **fields: Any
     ) -> Callable[[F], F]: ...
 
-    def prompt(
-        self, name: Any = None, *, complete: Completions | None = None, **fields: Any
-    ) -> Any:
+    def prompt(self, name: Any = None, **options: Any) -> Any:
         """Declare a prompt. It returns text, content blocks or messages."""
-
-        def declare(function: Any, name: str) -> None:
-            signature = Signature(function)
-            arguments = {"arguments": items.prompt_arguments(signature)}
-            item = Item(
-                toolset=self,
-                listing=items.listing("prompt", name, signature, fields | arguments),
-                function=self._runnable(function),
-                signature=signature,
-                completers=self._completers(signature, complete or {}),
-            )
-            self._add("prompts", name, item)
-
-        return _decorator("prompt", name, declare)
+        return self._decorator("prompts", name, functools.partial(self._maker.prompt, **options))
 
     def resource(
         self,
@@ -184,42 +125,26 @@ class Toolset:
         """
         if not isinstance(uri, str):
             raise TypeError('a resource needs a URI: write @tools.resource("scheme://path")')
-
-        def declare(function: Any, name: str) -> None:
-            if not re.match(r"[A-Za-z][A-Za-z0-9+.-]*:|\w*\{", uri):
-                raise ValueError(f"the URI {uri!r} must begin with a scheme")
-            if type(ttl_ms) is not int or ttl_ms < 0:
-                raise ValueError(f"ttl_ms must be a whole number, 0 or more, and not {ttl_ms!r}")
-            template = UriTemplate(uri) if "{" in uri or "}" in uri else None
-            signature = Signature(function, template.names if template else ())
-            where = {"uriTemplate" if template else "uri": uri, "mimeType": mime_type}
-            item = Item(
-                toolset=self,
-                listing=items.listing("resource", name, signature, where | fields),
-                function=self._runnable(function),
-                signature=signature,
-                template=template,
-                completers=self._completers(signature, complete or {}),
-                cache={"ttlMs": ttl_ms, "cacheScope": "public" if public else "private"},
-            )
-            self._add("resourceTemplates" if template else "resources", uri, item)
-
-        decorator: Callable[[F], F] = _decorator("resource", name, declare)
+        options = {"mimeType": mime_type, "ttl_ms": ttl_ms, "public": public, **fields}
+        make = functools.partial(self._maker.resource, uri=uri, complete=complete, **options)
+        kind: Kind = "resourceTemplates" if "{" in uri else "resources"
+        decorator: Callable[[F], F] = self._decorator(kind, name, make, key=uri)
         return decorator
 
-    def _runnable(self, function: Any) -> Any:
-        return self._on_trio(function) if is_async(function) else function
+    def _decorator(
+        self, kind: Kind, name: Any, make: Callable[[Any, str], Item], key: str | None = None
+    ) -> Any:
+        """Return a decorator. If `name` is a function, the parentheses were left out."""
 
-    def _completers(self, signature: Signature, sources: Completions) -> dict[str, Completer]:
-        completers = items.choice_completers(signature)
-        for name, source in sources.items():
-            if "properties" in signature.schema and name not in signature.schema["properties"]:
-                raise ValueError(f"`complete` names '{name}', which is not an argument")
-            if callable(source):
-                completers[name] = Completer(self._runnable(source), is_async(source))
-            else:
-                completers[name] = Completer(source)
-        return completers
+        def decorate(function: F, name: str | None = name) -> F:
+            name = name or getattr(function, "__name__", None)
+            with naming(f"the {_NOUNS[kind]} {name or function}"):
+                if not name:
+                    raise TypeError("it needs a name")
+                self._add(kind, key or name, make(function, name))
+            return function
+
+        return decorate(name, None) if callable(name) else decorate
 
     def _add(self, kind: Kind, key: str, item: Item) -> None:
         """While a server runs, a second declaration replaces the first. Before, it is a mistake."""
@@ -343,19 +268,6 @@ def server_info(toolsets: Sequence[Toolset], settings: Settings) -> Json:
     name = next((each.name for each in toolsets if each.name), settings.name)
     version = next((each.version for each in toolsets if each.version), VERSION)
     return {"name": name if settings.name == Settings().name else settings.name, "version": version}
-
-
-def _decorator(kind: str, name: Any, declare: Callable[[Any, str], None]) -> Any:
-    """Return a decorator. If `name` is a function, the parentheses were left out: decorate it."""
-
-    def decorate(function: F, name: str | None = name) -> F:
-        with naming(f"the {kind} {name or _name_of(function)}"):
-            if not name and not hasattr(function, "__name__"):
-                raise TypeError("it needs a name")
-            declare(function, name or function.__name__)
-        return function
-
-    return decorate(name, None) if callable(name) else decorate
 
 
 def _name_of(function: object) -> str:

@@ -2,15 +2,15 @@
 
 import functools
 import itertools
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 import attrs
 
 from .. import mcp_headers
 from ..handler import Call
-from ..jsonrpc import Json, dumps, expect, without_none
-from . import protocol_schemas, results
+from ..jsonrpc import Json, expect, without_none
+from . import results
 from .lifespans import ToolsetRun
 from .results import ToolOutput
 from .serialization import to_json
@@ -90,32 +90,3 @@ class Item:
 
     def resource_result(self, uri: str, value: Any) -> Json:
         return {"contents": results.resource_contents(value, uri, self.listing.get("mimeType"))}
-
-
-def listing(kind: str, name: str, signature: Signature, fields: Json) -> Json:
-    """Return what a list method shows. Raise if an option would make the whole list invalid."""
-    shown = without_none(**{"name": name, "description": signature.description or None, **fields})
-    for option, value in shown.items():
-        try:
-            dumps(value)
-        except (TypeError, ValueError, RecursionError) as error:
-            raise TypeError(f"JSON cannot carry the option {option}: {error}") from None
-    return protocol_schemas.checked(kind, shown)
-
-
-def prompt_arguments(signature: Signature) -> list[Json]:
-    required: Sequence[str] = signature.schema.get("required", ())
-    return [
-        without_none(name=name, description=field.get("description"), title=field.get("title"))
-        | {"required": name in required}
-        for name, field in signature.schema.get("properties", {}).items()
-    ]
-
-
-def choice_completers(signature: Signature) -> dict[str, Completer]:
-    """An argument that is an Enum or a Literal completes to its choices."""
-    return {
-        name: Completer([str(choice) for choice in field["enum"] if choice is not None])
-        for name, field in signature.schema.get("properties", {}).items()
-        if "enum" in field
-    }

@@ -65,10 +65,9 @@ class Signature:
         takers = [p for n, p in enumerate(parameters) if self._takes_call(parameters, n, variables)]
         others = [parameter for parameter in parameters if parameter not in takers]
         self.takes_call = bool(takers)
-        self._call_is_first = (
-            bool(takers) and takers[0] is parameters[0] and _is_positional(takers[0])
-        )
-        self._call_keywords = [parameter.name for parameter in takers[self._call_is_first :]]
+        first = [each for each in parameters[:1] if each in takers and _is_positional(each)]
+        self._call_is_first = bool(first)
+        self._call_keywords = [each.name for each in takers if each not in first]
 
         self._takes_whole = variables is None and self._call_is_first and self._is_pair(parameters)
         if self._takes_whole:

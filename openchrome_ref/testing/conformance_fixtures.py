@@ -162,7 +162,8 @@ def _declare_protocol_features(tools: Toolset, echo: Tool, drop_stream: Tool) ->
         email: str | None = None,
     ) -> str:
         """Return how to reach a contact. Its own schema has JSON Schema 2020-12 features."""
-        if (reach := phone if contactMethod == "phone" else email) is None:
+        reach = phone if contactMethod == "phone" else email
+        if reach is None:
             raise ToolError(f"Error: Missing required argument(s): {contactMethod}")
         return reach
 

@@ -1,0 +1,140 @@
+"""Making an `Item` from a function and its decorator's options, and refusing mistakes in them."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from .. import mcp_headers
+from ..handler import SCOPES
+from ..jsonrpc import Json, dumps, without_none
+from . import protocol_schemas
+from .items import Completer, Item
+from .results import ToolOutput
+from .signatures import Signature, is_async
+from .uri_templates import UriTemplate
+
+# For each argument, its values, or a function `(call, typed)` that returns them.
+Completions = Mapping[str, Sequence[str] | Callable[[Any, str], Any]]
+
+
+class ItemMaker:
+    """Makes one toolset's items. `on_trio` lets a trio task await that toolset's coroutines."""
+
+    def __init__(self, toolset: object, on_trio: Callable[[Any], Any]) -> None:
+        self._toolset, self._on_trio = toolset, on_trio
+
+    def tool(
+        self,
+        function: Any,
+        name: str,
+        /,
+        *,
+        read_only: bool = False,
+        scope: str | None = None,
+        tier: int = 1,
+        input_schema: Json | None = None,
+        output_schema: Json | None = None,
+        annotations: Json | None = None,
+        **fields: Any,
+    ) -> Item:
+        if not re.fullmatch(r"[A-Za-z0-9_.-]{1,128}", name):
+            raise ValueError("a name takes up to 128 letters, digits, '_', '-' and '.'")
+        if scope is not None and scope not in SCOPES:
+            raise ValueError(f"the scope {scope!r} is not one of {', '.join(SCOPES)}")
+        if tier not in (1, 2, 3):
+            raise ValueError(f"the tier {tier!r} is not 1, 2 or 3")
+        signature = Signature(function)
+        output = ToolOutput(signature.returns, output_schema)
+        fields |= without_none(
+            inputSchema=input_schema or signature.schema,
+            outputSchema=output.schema,
+            annotations={"readOnlyHint": read_only} | (annotations or {}),
+        )
+        listing = _listing("tool", name, signature, fields)
+        return Item(
+            toolset=self._toolset,
+            listing=listing,
+            function=self._runnable(function),
+            signature=signature,
+            scope=scope or ("read" if read_only else "write"),
+            tier=tier,
+            output=output,
+            mirrors=mcp_headers.mirrors(listing["inputSchema"]),
+        )
+
+    def prompt(
+        self, function: Any, name: str, /, *, complete: Completions | None = None, **fields: Any
+    ) -> Item:
+        signature = Signature(function)
+        fields["arguments"] = [
+            without_none(name=key, description=field.get("description"), title=field.get("title"))
+            | {"required": key in signature.schema.get("required", ())}
+            for key, field in signature.schema.get("properties", {}).items()
+        ]
+        return Item(
+            toolset=self._toolset,
+            listing=_listing("prompt", name, signature, fields),
+            function=self._runnable(function),
+            signature=signature,
+            completers=self._completers(signature, complete or {}),
+        )
+
+    def resource(
+        self,
+        function: Any,
+        name: str,
+        /,
+        *,
+        uri: str,
+        ttl_ms: int,
+        public: bool,
+        complete: Completions | None,
+        **fields: Any,
+    ) -> Item:
+        if not re.match(r"[A-Za-z][A-Za-z0-9+.-]*:|\w*\{", uri):
+            raise ValueError(f"the URI {uri!r} must begin with a scheme")
+        if type(ttl_ms) is not int or ttl_ms < 0:
+            raise ValueError(f"ttl_ms must be a whole number, 0 or more, and not {ttl_ms!r}")
+        template = UriTemplate(uri) if "{" in uri or "}" in uri else None
+        signature = Signature(function, template.names if template else ())
+        fields = {"uriTemplate" if template else "uri": uri} | fields
+        return Item(
+            toolset=self._toolset,
+            listing=_listing("resource", name, signature, fields),
+            function=self._runnable(function),
+            signature=signature,
+            template=template,
+            completers=self._completers(signature, complete or {}),
+            cache={"ttlMs": ttl_ms, "cacheScope": "public" if public else "private"},
+        )
+
+    def _runnable(self, function: Any) -> Any:
+        return self._on_trio(function) if is_async(function) else function
+
+    def _completers(self, signature: Signature, sources: Completions) -> dict[str, Completer]:
+        """An argument that is an Enum or a Literal completes to its choices, unless it is named."""
+        arguments = signature.schema.get("properties", {})
+        completers = {
+            name: Completer([str(choice) for choice in field["enum"] if choice is not None])
+            for name, field in arguments.items()
+            if "enum" in field
+        }
+        for name, source in sources.items():
+            if "properties" in signature.schema and name not in arguments:
+                raise ValueError(f"`complete` names '{name}', which is not an argument")
+            if callable(source):
+                completers[name] = Completer(self._runnable(source), is_async(source))
+            else:
+                completers[name] = Completer(source)
+        return completers
+
+
+def _listing(kind: str, name: str, signature: Signature, fields: Json) -> Json:
+    """Return what a list method shows. Raise if an option would make the whole list invalid."""
+    shown = without_none(**{"name": name, "description": signature.description or None, **fields})
+    for option, value in shown.items():
+        try:
+            dumps(value)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise TypeError(f"JSON cannot carry the option {option}: {error}") from None
+    return protocol_schemas.checked(kind, shown)
