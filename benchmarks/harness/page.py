@@ -17,10 +17,10 @@ def update(page: Path, results: Results, suite: ModuleType) -> None:
     image = plots.draw(results, suite.PLOT, page.parent)
     rows = [row for row in results.rows() if row in suite.PAGE_ROWS]
     table = report.render(results, suite.TARGETS, rows)
-    section = "\n\n".join(filter(None, [image, describe_losses(results, rows), table]))
+    section = "\n\n".join(filter(None, [image, table.rstrip(), describe_losses(results, rows)]))
     start, end = f"<!-- {results.suite} -->\n", f"<!-- /{results.suite} -->"
     before, _, after = re.split(f"{start}|{end}", page.read_text())
-    page.write_text(f"{before}{start}{section}{end}{after}")
+    page.write_text(f"{before}{start}{section}\n{end}{after}")
 
 
 def describe_losses(results: Results, shown: Collection[Row]) -> str:

@@ -106,6 +106,8 @@ def _open(interface: str, env: dict[str, str], scale: Scale) -> Iterator[dict[st
 
 
 def _measure(operation: Operation, scale: Scale, seconds: float, client: BlockingClient) -> Figures:
+    if isinstance(client, BlockingHttpClient):
+        client.reconnect()
     client.capabilities = {}
     operation(client, scale)  # Warm up. A bridge, for example, lists the tools at first.
     times: list[float] = []

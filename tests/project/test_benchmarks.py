@@ -1,7 +1,7 @@
 """Each benchmark suite works, for a moment and against our server alone. No time is asserted."""
 
-import collections
 import contextlib
+import functools
 import http.server
 import importlib
 import json
@@ -12,15 +12,18 @@ import subprocess
 import sys
 import threading
 
+import attrs
 import pytest
 from programs import ROOT, need
 
 sys.path.insert(0, str(ROOT))  # The benchmarks are not installed with the package.
 
 from benchmarks.__main__ import PAGE_SUITES, SUITES, parse_arguments
-from benchmarks.harness import client_headers, contenders, page, report
+from benchmarks.harness import client_headers, contenders, official_client, page, report, wrk
+from benchmarks.harness.messages import STATELESS
 from benchmarks.harness.page import PAGE
 from benchmarks.harness.results import BASELINE, FLOOR, LOAD_CPU, OURS, Results, Target, applicable
+from benchmarks.suites import keepalive
 
 
 def bench(out, *arguments):
@@ -107,9 +110,9 @@ def test_baseline_runs_the_other_checkout_and_leaves_it_unchanged(tmp_path):
         results = Results.load(tmp_path, suite)
         assert (results.names(), results.failures) == ([OURS, BASELINE], {})
     # Each HTTP server needs a key, and stdio starts one server for each revision.
-    keepalive = fanout = authors = ["admin", "serve"]
+    http = ["admin", "serve"]
     stdio, bridge = ["serve", "serve"], ["bridge", "admin", "bridge"]
-    assert starts.read_text().split() == [*keepalive, *fanout, *stdio, *bridge, *authors]
+    assert starts.read_text().split() == [*http, *http, *stdio, *bridge, *http]
     assert set(package.rglob("*")) == files
 
 
@@ -178,12 +181,15 @@ def test_a_wrong_reply_fails_the_case(answer, accepted, tmp_path):
     assert accepted or "0 right" in failures[case]["yours"]
 
 
-def record_requests(tmp_path, case):
-    """Run a keep-alive case against a mock. Return the headers and the params of each call."""
+def record_requests(measure):
+    """Send a load to a mock. Return the headers of every request, and the tool calls."""
+    need("wrk")
     heads, calls = [], []
 
     def handle(request, _):
-        listing = {"tools": [{"name": "echo", "inputSchema": {"type": "object"}}]}
+        listing = {
+            "tools": [{"name": n, "inputSchema": {"type": "object"}} for n in wrk.ECHO_TOOLS]
+        }
         discovery = {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}
         common = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
         if request["method"] != "tools/call":
@@ -192,33 +198,43 @@ def record_requests(tmp_path, case):
         return {"result": echoed(request["params"]["arguments"]["text"])["result"] | common}
 
     with mock_server(handle, heads.append) as url:
-        where = ["--url", url, "--header", "Authorization: Bearer x"]
-        done = bench(tmp_path, "keepalive", *where, "--case", case, "--seconds", "0.2")
-    assert done.returncode == 0, done.stderr
+        measure(contenders.HttpContender(url, contenders.bearer("x"), usage=None))
     return heads, calls
 
 
-def test_the_realistic_load_varies_and_has_the_typescript_clients_headers(tmp_path):
-    heads, calls = record_requests(tmp_path, "2026-07-28, realistic")
+def record_wrk(case):
+    """Record turns of the case on one connection until one of them has had many calls."""
+    load = attrs.evolve(keepalive.CASES[case].load, connections=1)
+    for seconds in 0.1, 1, 10:
+        heads, calls = record_requests(functools.partial(wrk.measure, STATELESS, load, seconds))
+        if len(calls) >= 50:
+            break
+    return heads[:50], calls[:50]
+
+
+def test_the_realistic_load_varies_and_has_the_typescript_clients_headers():
+    heads, calls = record_wrk("realistic")
     expected = [name for name in client_headers.TYPESCRIPT_CLIENT if name != "mcp-session-id"]
     assert {tuple(head) for head in heads} == {tuple(expected)}
-    assert len({head["content-length"] for head in heads}) > 1
-    # The warm-up sends the same sequence as the turn, so a traceparent is tied to its id.
-    traces = {call["params"]["_meta"]["traceparent"]: call["id"] for call in calls}
-    assert len(traces) == len({call["id"] for call in calls}) > 1
-    assert {head["traceparent"] for head in heads} == set(traces)
-    assert all(re.fullmatch(r"00-[\da-f]{32}-[\da-f]{16}-01", trace) for trace in traces)
+    assert {head["mcp-name"] for head in heads} == set(wrk.ECHO_TOOLS)
+    assert len({head["content-length"] for head in heads}) > 25
+    assert len({head["traceparent"] for head in heads}) == 50
+    for number, (head, call) in enumerate(zip(heads, calls, strict=True)):
+        assert call["id"] == calls[0]["id"] + number
+        assert head["mcp-name"] == call["params"]["name"]
+        assert head["traceparent"] == call["params"]["_meta"]["traceparent"]
+        assert re.fullmatch(r"00-[\da-f]{32}-[\da-f]{16}-01", head["traceparent"])
 
 
-def test_identical_heads_are_identical(tmp_path):
-    heads, calls = record_requests(tmp_path, "2026-07-28, identical heads")
-    after_warm_up = [call for call in calls if call["id"] >= 10_000_000]
-    commonest = max(collections.Counter(map(str, heads)).values())
-    assert commonest == len(after_warm_up) > 1
+def test_identical_heads_are_identical_but_their_texts_are_not():
+    heads, calls = record_wrk("identical heads")
+    assert len({str(head) for head in heads}) == 1
+    assert len({call["params"]["arguments"]["text"] for call in calls}) == 50
 
 
-def test_the_python_clients_headers_are_those_that_it_sends(tmp_path):
-    heads, _ = record_requests(tmp_path, "official Python client")
+def test_the_python_clients_headers_are_those_that_it_sends():
+    measure = functools.partial(official_client.measure, wrk.HttpLoad(connections=1), 0)
+    heads, _ = record_requests(measure)
     unsent = "mcp-session-id", "traceparent"
     assert list(heads[-1]) == [name for name in client_headers.PYTHON_CLIENT if name not in unsent]
 
