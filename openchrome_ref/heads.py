@@ -8,14 +8,16 @@ import functools
 import http
 import re
 import urllib.parse
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from typing import Generic, TypeVar
 
 import attrs
 import h11
 
 from .jsonrpc import dumps, without_none
 
-Headers = tuple[tuple[str, str], ...]  # Of a response.
+Headers = tuple[tuple[str, str], ...]  # To be sent.
+Head = TypeVar("Head")
 
 MAX_HEAD = 32 * 1024
 _CACHED_HEADS = 16  # For each connection.
@@ -96,16 +98,17 @@ def malformed(error: h11.RemoteProtocolError) -> HttpError:
     return HttpError(error.error_status_hint, "Bad request", str(error)[:200])
 
 
-class HeadReader:
-    """Parses one connection's heads. A client repeats a few heads, so the results are cached.
+class HeadReader(Generic[Head]):
+    """Finds and parses one peer's heads. A peer repeats a few heads, so the results are cached.
 
     Only parsing is cached. Every request is authenticated again.
     """
 
-    def __init__(self) -> None:
-        self._seen: dict[bytes, RequestHead] = {}
+    def __init__(self, parse: Callable[[bytes], Head], capacity: int = _CACHED_HEADS) -> None:
+        self._parse, self._capacity = parse, capacity
+        self._seen: dict[bytes, Head] = {}
 
-    def read(self, data: bytes) -> RequestHead | None:
+    def read(self, data: bytes) -> Head | None:
         """Return the head that `data` begins with, or None if it is incomplete."""
         if not (end := BLANK_LINE.search(data, 0, MAX_HEAD)):
             if len(data) >= MAX_HEAD:
@@ -115,8 +118,8 @@ class HeadReader:
             return None
         raw = data[: end.end()]
         if not (head := self._seen.get(raw)):
-            head = parse(raw)
-            if len(self._seen) >= _CACHED_HEADS:
+            head = self._parse(raw)
+            if len(self._seen) >= self._capacity:
                 self._seen.clear()
             if len(raw) <= _LARGEST_CACHED:
                 self._seen[raw] = head

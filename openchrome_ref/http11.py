@@ -135,7 +135,7 @@ class RequestReader:
     def __init__(self, sock: socket.socket) -> None:
         self.buffer = b""
         self._sock = sock
-        self._heads = heads.HeadReader()
+        self._heads = heads.HeadReader(heads.parse)
 
     async def receive(self, size: int = _READ_SIZE) -> bytes:
         # Under load, more has arrived by the time that the other tasks have run.

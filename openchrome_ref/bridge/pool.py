@@ -1,203 +1,209 @@
-"""Which upstream session or process serves which call, so that no host hears another's.
+"""Giving each host an upstream session or process of its own, within a limit for each tenant.
 
-A legacy host session has a client of its own. Stateless callers share a group for each credential:
-one client if the upstream is stateless too, and otherwise, as a legacy upstream does not say which
-call a question or a log line belongs to, as many as keep those calls apart.
+A legacy host is a session. A host without a session is known only by its credential and its
+transport. All the calls of one host reach one connection, so that they see the same state.
 """
 
+import collections
 import contextlib
-import math
+from typing import Self
 
 import trio
 
 from .. import limits
-from ..client.connection import Caller, Client, Stale
+from ..client.connection import ClientConnection
+from ..client.connector import Connector
+from ..client.errors import ClientError, HandshakeFailed
 from ..client.target import Upstream
-from ..client.transport import Link
+from ..concurrency import poll_until
 from ..handler import Call, Owner
-from ..jsonrpc import INTERNAL_ERROR, RpcError
+from ..jsonrpc import Request
+from ..logs import log
+from ..settings import Settings
+from .credentials import TenantCredentials
 from .host import session_of
-from .relay import Relay
-from .subscriptions import Follower
+from .relay import INPUT_CAPABILITIES, SessionRelay, StatelessOwner
+from .state_loss import StateLossGuard
+from .subscriptions import UpstreamSubscriptions
+from .tasks import StartedTasks
+from .turns import Turns
 
-SPARE_TIME = 60  # Seconds that a group keeps an idle client beside its first.
-QUIET_TIME = 3  # Seconds without a request before a session counts as idle.
-WAIT_TIME = 30  # Seconds that a call waits for a client when the pool is full.
+HostKey = Owner | tuple[str, str]  # A session, or a credential's id and a transport.
+
+_QUIET_TIME = 3  # Seconds without a request after which a session may be ended to make room.
+_ROOM_TIME = 30  # Seconds that a new host waits when its tenant is at the limit.
+_ROOM_INTERVAL = 0.2
+_CANCEL_TASKS_TIME = 10  # Seconds for the upstream to take the cancellations of a host's tasks.
 
 
-class Group:
-    """Clients that made the same handshake. The first has the subscriptions."""
+class HostUpstream:
+    """All that the bridge keeps upstream for one host. A call uses it in a `with` statement."""
 
-    def __init__(self, first: Client, call: Call) -> None:
-        self.first, self.follower = first, Follower(first)
-        self.clients = {first: trio.current_time()}  # With when each was last used.
-        self.session, self.capabilities = session_of(call), call.capabilities
-        self.key, self.tenant = (call.principal.id, call.transport), call.principal.tenant
-        self.log_level: str | None = None  # The one that its session asked for.
-        self.greeted = trio.Event()  # Its session's handshake is over.
-        self.scope = trio.CancelScope()
+    def __init__(
+        self,
+        call: Call,
+        upstream: Upstream,
+        nursery: trio.Nursery,
+        guard: StateLossGuard,
+        settings: Settings,
+    ) -> None:
+        self.principal, self.transport = call.principal, call.transport
+        self.session = session_of(call)
+        self._owner = SessionRelay(self.session) if self.session else StatelessOwner(call)
+        self.connector = Connector(upstream, nursery, self._owner, self._on_change, self._on_gap)
+        self.subscriptions = UpstreamSubscriptions(self.connector)
+        self.guard, self.turns, self.tasks = guard, Turns(), StartedTasks(settings)
+        self.initialize_answered = trio.Event()
+        self.log_level: str | None = None  # Only one that the host's session has asked for.
+        self.last_used = trio.current_time()
+        self._calls = 0
+        self._nursery, self._scope = nursery, trio.CancelScope()
+
+    def __enter__(self) -> Self:
+        self._calls += 1
+        return self
+
+    def __exit__(self, *raised: object) -> None:
+        self._calls -= 1
+        self.last_used = trio.current_time()
+
+    def _on_change(self, notification: Request) -> None:
+        self.subscriptions.publish(notification)
+
+    def _on_gap(self) -> None:
+        self.subscriptions.note_gap()
 
     async def run(self) -> None:
-        with self.scope:
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(self.follower.fanout.run)
-                nursery.start_soon(self.follower.run)
+        with self._scope:
+            await self.subscriptions.run()
 
-    def idle(self, client: Client) -> bool:
-        """Whether closing the client would cut nothing off."""
-        if client.callers or client.connecting is not None:
+    async def connect(self, call: Call) -> ClientConnection:
+        """Return a connection that is subscribed, so that the host learns what the call changes."""
+        connection = self.connector.live or await self.connector.connect()
+        if connection.revision.legacy and not self.session:
+            connection = await self._declare_inputs(call, connection)
+        self.guard.note_connection(connection)
+        if self.subscriptions.connection is not connection:
+            with contextlib.suppress(ClientError):
+                await self.subscriptions.update()
+        return connection
+
+    async def _declare_inputs(self, call: Call, connection: ClientConnection) -> ClientConnection:
+        """Repeat a handshake that declared less than the call can answer, if that loses nothing."""
+        undeclared = (INPUT_CAPABILITIES & call.capabilities.keys()) - connection.declared.keys()
+        if not undeclared or not isinstance(self._owner, StatelessOwner):
+            return connection
+        self._owner.declare_inputs_of(call)
+        self.guard.note_connection(connection)
+        await poll_until(lambda: self.guard.may_have_state or not connection.router.callers)
+        if not (self.guard.may_have_state or connection.closed):
+            self.guard.note_closing()
+            connection.close()
+        return await self.connector.connect()
+
+    async def set_log_level(self, level: str) -> None:
+        self.log_level = level
+        if connection := self.connector.live:
+            await connection.set_log_level(level)
+
+    def is_idle(self) -> bool:
+        """Whether closing would interrupt nothing."""
+        if self._calls or self.connector.is_connecting:
             return False
         if self.session:
-            return self.session.idle_time() > QUIET_TIME
-        return client is not self.first or not (
-            self.follower.fanout.listeners or len(self.clients) > 1
-        )
+            return self.session.idle_time() > _QUIET_TIME
+        return not (self.subscriptions.fanout.listeners or self.tasks.unread())
 
-
-class Pool:
-    def __init__(self, upstream: Upstream, nursery: trio.Nursery, limit: int) -> None:
-        self._upstream, self._nursery, self._limit = upstream, nursery, limit
-        self._sessions: dict[Owner, Group] = {}
-        self._shared: dict[tuple[str, str], list[Group]] = {}
-        self._tenants: dict[str, dict[Client, Group]] = {}
-        self._freed = trio.lowlevel.ParkingLot()
-
-    def size(self) -> int:
-        return sum(map(len, self._tenants.values()))
-
-    async def group(self, call: Call) -> Group:
-        session = session_of(call)
-        if session and (group := self._sessions.get(session)):
-            return group
-        deadline = trio.current_time() + WAIT_TIME
-        while True:
-            if session:
-                if session.ended:
-                    raise self._upstream.failure("was disconnected")
-                if group := self._sessions.get(session):
-                    return group
-            elif group := await self._shared_group(call):
-                return group
-            if self._make_room(call.principal.tenant):
-                return self._add_group(call)
-            await self._wait(deadline)
-
-    async def _shared_group(self, call: Call) -> Group | None:
-        groups = self._shared.get((call.principal.id, call.transport), [])
-        if groups and call.id is None:  # A notification declares no capabilities.
-            return max(groups, key=lambda group: group.clients[group.first])
-        if groups and groups[0].capabilities != call.capabilities:
-            with contextlib.suppress(RpcError):
-                await groups[0].first.connect()  # Its era says whether that matters.
-        for group in groups:
-            link = group.first.live
-            if group.capabilities == call.capabilities or (link and link.revision.stateless):
-                return group
-        return None
-
-    def _add_group(self, call: Call) -> Group:
-        owner = Relay(None, session_of(call)) if session_of(call) else Caller(call.capabilities)
-        group = Group(client := self._client(owner, call), call)
-        self._tenants[group.tenant][client] = group
-        if session_of(call):
-            self._sessions[call.owner] = group
+    def close(self) -> None:
+        self._scope.cancel()
+        self.guard.note_closing()
+        if unread := self.tasks.unread():
+            self._nursery.start_soon(self._cancel_tasks_and_disconnect, unread)
         else:
-            self._shared.setdefault(group.key, []).append(group)
-        self._nursery.start_soon(group.run)
-        return group
+            self.connector.close()
 
-    def _client(self, owner: Caller, call: Call) -> Client:
-        private = bool(session_of(call)) or call.transport == "stdio"
-        return Client(self._upstream, self._nursery, owner, private)
+    async def _cancel_tasks_and_disconnect(self, ids: list[str]) -> None:
+        with trio.move_on_after(_CANCEL_TASKS_TIME):
+            try:
+                connection = await self.connector.connect()
+                for id in ids:
+                    await connection.cancel_task(id)
+            except Exception as error:
+                log.warning("the tasks of a host that has ended were not cancelled: %s", error)
+        self.connector.close()
 
-    async def seat(self, group: Group, link: Link, call: Call, caller: Caller) -> Client:
-        """Put the caller among a client's callers, until `leave`."""
-        client: Client | None = group.first
-        deadline = trio.current_time() + WAIT_TIME
-        if group.scope.cancel_called:  # It made room for another while this call was on its way.
-            raise Stale(INTERNAL_ERROR, "The upstream was disconnected to make room")
-        while not group.session and link.revision.legacy:
-            if client := next((c for c in group.clients if _fits(caller, c)), None):
-                # A call that was given up may still run, and ask or log.
-                doubtful = client.link and client.link.abandoned > -math.inf
-                if doubtful and client.link and _listens(caller) and not client.private:
-                    client.link.close()
-                break
-            if group.scope.cancel_called:
-                raise self._upstream.failure("was disconnected")
-            if self._make_room(group.tenant, group):
-                client = self._client(group.first.owner, call)
-                self._tenants[group.tenant][client] = group
-                break
-            await self._wait(deadline)
-        assert client
-        client.callers[caller.token] = caller
-        group.clients[client] = trio.current_time()
-        return client
 
-    def leave(self, group: Group, client: Client, caller: Caller) -> None:
-        del client.callers[caller.token]
-        if client in group.clients:
-            group.clients[client] = trio.current_time()
-        self._freed.unpark_all()
+class UpstreamPool:
+    """Finds each call's `HostUpstream`, and closes those that are no longer needed."""
 
-    async def _wait(self, deadline: float) -> None:
-        if trio.current_time() >= deadline:
-            raise limits.busy(f"Too many upstreams in use: --max-upstreams is {self._limit}")
-        with trio.move_on_after(1):  # A stream that ends frees a client too, and tells nobody.
-            await self._freed.park()
+    def __init__(
+        self, credentials: TenantCredentials, nursery: trio.Nursery, limit: int, settings: Settings
+    ) -> None:
+        self._credentials, self._nursery = credentials, nursery
+        self._limit, self._settings = limit, settings
+        self._hosts: dict[HostKey, HostUpstream] = {}
+        self._by_tenant: dict[str, dict[HostKey, HostUpstream]] = collections.defaultdict(dict)
+        # A host without a session may return at any time, so its guard is kept. There is at most
+        # one for each key in the store, and two for the operator.
+        self._guards: dict[HostKey, StateLossGuard] = collections.defaultdict(StateLossGuard)
 
-    def _make_room(self, tenant: str, growing: Group | None = None) -> bool:
-        """At the limit, the longest idle client goes: a session's last, and never for a spare."""
-        clients = self._tenants.setdefault(tenant, {})
-        if len(clients) >= self._limit:
-            idle = [
-                (client, group)
-                for client, group in clients.items()
-                if group.idle(client) and group is not growing and not (growing and group.session)
-            ]
-            if not idle:
-                return False
-            self._close(*min(idle, key=lambda i: (bool(i[1].session), i[1].clients[i[0]])))
-        return True
+    def __len__(self) -> int:
+        return len(self._hosts)
 
-    def _close(self, client: Client, group: Group) -> None:
-        client.close()
-        del group.clients[client], self._tenants[group.tenant][client]
-        if client is group.first:
-            group.scope.cancel()
-            if group.session:
-                del self._sessions[group.session]
-                group.session.end()
-            else:
-                self._shared[group.key].remove(group)
-        self._freed.unpark_all()
+    async def find(self, call: Call) -> HostUpstream:
+        session, tenant = session_of(call), call.principal.tenant
+        key = session or (call.principal.id, call.transport)
+        if host := self._hosts.get(key):
+            return host
+        upstream = self._credentials.upstream_for(call.principal)
+        with trio.move_on_after(_ROOM_TIME):
+            await poll_until(lambda: key in self._hosts or self._make_room(tenant), _ROOM_INTERVAL)
+            if session and session.ended:
+                raise upstream.failure("was disconnected", HandshakeFailed)
+            return self._hosts.get(key) or self._add(key, call, upstream)
+        raise limits.busy(f"Too many upstreams in use: --max-upstreams is {self._limit}")
 
-    def end(self, session: Owner) -> None:
-        if group := self._sessions.get(session):
-            self._close(group.first, group)
+    def _add(self, key: HostKey, call: Call, upstream: Upstream) -> HostUpstream:
+        guard = StateLossGuard() if session_of(call) else self._guards[key]
+        host = HostUpstream(call, upstream, self._nursery, guard, self._settings)
+        self._hosts[key] = self._by_tenant[call.principal.tenant][key] = host
+        self._nursery.start_soon(host.run)
+        return host
+
+    def _make_room(self, tenant: str) -> bool:
+        """At the limit, close the longest idle host, preferring one without a session."""
+        hosts = self._by_tenant[tenant]
+        if len(hosts) < self._limit:
+            return True
+        idle = [key for key, host in hosts.items() if host.is_idle()]
+        if idle:
+            self._close(min(idle, key=lambda key: (bool(hosts[key].session), hosts[key].last_used)))
+        return bool(idle)
+
+    def _close(self, key: HostKey) -> None:
+        if host := self._hosts.pop(key, None):
+            del self._by_tenant[host.principal.tenant][key]
+            host.close()
+            if host.session:
+                host.session.end()
+
+    def release(self, owner: Owner) -> None:
+        """Close what belongs to a session or a key that has ended."""
+        for key in (owner, (owner.id, "http"), (owner.id, "stdio")):
+            self._close(key)
+
+    def release_tenant(self, tenant: str) -> None:
+        for key in list(self._by_tenant[tenant]):
+            self._close(key)
+        del self._by_tenant[tenant]
 
     async def expire(self, idle_time: float) -> None:
-        """Close what stateless callers no longer use. The one host of a pipe keeps its first."""
+        """Close the unused hosts that have no session. The host on stdio is there until the end."""
         while True:
             await trio.sleep(min(idle_time / 4, 10))
-            for group in [group for groups in self._shared.values() for group in groups]:
-                for client, used in reversed(list(group.clients.items())):
-                    kept = math.inf if client.private else idle_time
-                    kept = kept if client is group.first else min(idle_time, SPARE_TIME)
-                    if group.idle(client) and trio.current_time() - used > kept:
-                        self._close(client, group)
-
-
-def _listens(caller: Caller) -> bool:
-    return caller.may_ask or bool(caller.log_level)
-
-
-def _fits(caller: Caller, client: Client) -> bool:
-    """One call may ask on a client, and one that wants its log must be alone there."""
-    if _listens(caller) and client.link and client.link.abandoned > -math.inf and client.callers:
-        return False
-    return not any(
-        caller.log_level or other.log_level or (caller.may_ask and other.may_ask)
-        for other in client.callers.values()
-    )
+            for key, host in list(self._hosts.items()):
+                if host.session or host.transport == "stdio":
+                    continue
+                is_unused = trio.current_time() - host.last_used > idle_time
+                if is_unused and host.is_idle() and host.tasks.all_expired():
+                    self._close(key)

@@ -1,164 +1,150 @@
-"""The way back to a host: the upstream's notifications and questions, in the host's revision."""
+"""Passing the upstream's notifications and requests to a host, in the host's revision."""
 
 import contextlib
-import itertools
-from collections.abc import Awaitable, Callable
 
 import trio
 
 from .. import input_requests, jsonrpc, translate
-from ..client.connection import Caller
-from ..client.target import INFO
+from ..client.routing import CLIENT_INFO, Caller
+from ..client.validation import is_input_request
 from ..events import Event
 from ..handler import LOG_LEVELS, Call
-from ..jsonrpc import Json, Request, RpcError
-from ..logs import log
+from ..jsonrpc import Json, Request
+from ..revisions import LISTS, Revision
 from .host import HostSession
 
-# The methods that may end in `input_required`, and the capability behind each question.
-ASKING = ("tools/call", "prompts/get", "resources/read")
-QUESTIONS = ("elicitation/create", "sampling/createMessage", "roots/list")
-_ASKABLE = frozenset(method.partition("/")[0] for method in QUESTIONS)
-MAX_BEHIND = 16 * 1024 * 1024  # Bytes that may wait for a host before it misses notifications.
-_GATHER = 0.05  # Seconds for questions that were sent together to arrive.
+INPUT_METHODS = ("elicitation/create", "sampling/createMessage", "roots/list")
+INPUT_CAPABILITIES = frozenset(method.partition("/")[0] for method in INPUT_METHODS)
+MAX_QUEUED = 16 * 1024 * 1024  # Bytes that may wait for a host before it misses notifications.
+_NEVER_ASKING = frozenset({*LISTS, "completion/complete"})
+_MULTI_ROUND_METHODS = ("tools/call", "prompts/get", "resources/read")
+_INITIALIZED_TIME = 5  # Seconds that a request waits for the host's handshake to end.
+
+
+def can_retry_with_input(call: Call) -> bool:
+    """Whether a stateless host can answer input requests about this call."""
+    return call.method in _MULTI_ROUND_METHODS and not INPUT_CAPABILITIES.isdisjoint(
+        call.capabilities
+    )
+
+
+def translate_input_request(request: Json, revision: Revision) -> Json:
+    """Return the input request in that revision. Raise RpcError if it is malformed."""
+    if is_input_request(request):
+        with contextlib.suppress(LookupError, TypeError, AttributeError):
+            return translate.input_request(request, revision)
+    raise jsonrpc.invalid_params(f"this {request['method'][:200]} is malformed")
 
 
 class Relay(Caller):
-    """Stands for a host's call, or with no call, for its session."""
+    """The caller that stands for a host upstream. This base serves a call without a session."""
 
-    def __init__(self, call: Call | None, session: HostSession | None) -> None:
-        host = call or session
-        assert host
-        named = type(host.client.get("name")) is type(host.client.get("version")) is str
-        super().__init__(host.capabilities, host.client if named else INFO)
-        self.call, self._session, self._host = call, session, host
-        self.log_level = call.log_level if call else None
-        asking = call and call.method in ASKING and not _ASKABLE.isdisjoint(call.capabilities)
-        self.may_ask = bool(session or asking)
+    def __init__(self, host: Call | HostSession) -> None:
+        client = host.client
+        is_named = type(client.get("name")) is str and type(client.get("version")) is str
+        super().__init__(host.capabilities, client if is_named else CLIENT_INFO)
+        self._host = host
+        self._call = host if isinstance(host, Call) else None  # Its stream takes the messages.
+        if self._call:
+            self.log_level = self._call.log_level
+            self.may_be_asked = self._call.method not in _NEVER_ASKING
 
-    def hear(self, method: str, params: Json) -> None:
-        call, session, host = self.call, self._session, self.call or self._host
+    def on_notification(self, method: str, params: Json) -> None:
         if method == "notifications/progress":
-            if not call or not call.advance_progress(params.get("progress")):
-                return
-            token = {"progressToken": call.meta["progressToken"]}
-            params = translate.progress(params | token, call.revision)
-        elif method == "notifications/message":
-            least = (session or host).log_level
-            if not least or params.get("level") not in LOG_LEVELS[LOG_LEVELS.index(least) :]:
-                return
-        elif method == "notifications/tasks/status" or (
-            method == "notifications/elicitation/complete"
-            and not (host.revision.legacy and host.revision.rich_input)
-        ):
-            return
-        if call and call.responder.can_stream:
-            # Waiting for a slow host would hold up the other calls on the upstream's pipe.
-            if call.responder.backpressure.queued < MAX_BEHIND:
-                call.responder.send([jsonrpc.notification(method, params)])
-        elif session and method != "notifications/progress":
-            session.announce(Event.of(method, params))
+            self._relay_progress(params)
+        elif self._is_wanted(method, params):
+            self._send(method, params)
 
-    def _shaped(self, question: Request) -> Json:
-        """The question in the host's revision, if the host said that it can answer."""
-        value = {"method": question.method, "params": question.params}
-        if question.method not in QUESTIONS:
-            return value
-        if lacks := input_requests.missing_capabilities([value], self._host.capabilities):
-            raise jsonrpc.not_found(
-                question.method, f": the host lacks {jsonrpc.dumps(lacks).decode()}"
-            )
-        try:
-            return translate.input_request(value, self._host.revision)
-        except (LookupError, TypeError, AttributeError):
-            raise RpcError(jsonrpc.INVALID_PARAMS, f"Invalid params of {question.method}") from None
+    def _relay_progress(self, params: Json) -> None:
+        call = self._call
+        if call and call.advance_progress(params.get("progress")):
+            params = params | {"progressToken": call.meta["progressToken"]}
+            self._send_on_call("notifications/progress", translate.progress(params, call.revision))
 
-    async def ask(self, question: Request) -> Json:
-        if not (session := self._session):
-            return await super().ask(question)
-        params = self._shaped(question)["params"]
-        with trio.move_on_after(5):  # Our handshake with the upstream ends before the host's.
-            if not self.call:
-                await session.initialized.wait()
-        return await session.request(question.method, params, self.call)
+    def _is_wanted(self, method: str, params: Json) -> bool:
+        if method == "notifications/message":
+            least = self._least_log_level()
+            return bool(least and params.get("level") in LOG_LEVELS[LOG_LEVELS.index(least) :])
+        if method == "notifications/elicitation/complete":
+            return self._host.revision.legacy and self._host.revision.rich_input
+        return method != "notifications/tasks/status"  # A host never gets a 2025-11-25 task.
+
+    def _least_log_level(self) -> str | None:
+        return self._call.log_level if self._call else None
+
+    def _send(self, method: str, params: Json) -> None:
+        self._send_on_call(method, params)
+
+    def _send_on_call(self, method: str, params: Json) -> None:
+        responder = self._call.responder if self._call else None
+        # Waiting for a slow host would delay the other calls that share the upstream's stream.
+        if responder and responder.can_stream and responder.backpressure.queued < MAX_QUEUED:
+            responder.send([jsonrpc.notification(method, params)])
+
+    async def answer(self, request: Request) -> Json:
+        if request.method in INPUT_METHODS:
+            self._translated(request)  # This names the capability that the host lacks.
+        raise jsonrpc.not_found(request.method, ": the host cannot be asked this")
+
+    def _translated(self, request: Request) -> Json:
+        """Return an input request in the host's revision. Raise RpcError if it cannot answer."""
+        value = {"method": request.method, "params": request.params}
+        translated = translate_input_request(value, self._host.revision)
+        if missing := input_requests.missing_capabilities([value], self._host.capabilities):
+            cause = f": the host lacks {jsonrpc.dumps(missing).decode()}"
+            raise jsonrpc.not_found(request.method, cause)
+        return translated
 
 
-class Held(Relay):
-    """An upstream call that stays open while a stateless host goes for the answers."""
+class SessionRelay(Relay):
+    """Stands for one call of a legacy host, or without a call, for its session."""
+
+    def __init__(self, session: HostSession, call: Call | None = None) -> None:
+        super().__init__(call or session)
+        self._session = session
+        self.may_be_asked = True
+
+    def allows_guess(self, message: Request) -> bool:
+        """A guess only chooses among the session's streams, so it does no harm."""
+        return True
+
+    def _least_log_level(self) -> str | None:
+        return self._session.log_level
+
+    def _send(self, method: str, params: Json) -> None:
+        if self._call and self._call.responder.can_stream:
+            self._send_on_call(method, params)
+        else:
+            self._session.announce(Event.of(method, params))
+
+    async def answer(self, request: Request) -> Json:
+        is_input = request.method in INPUT_METHODS
+        params = self._translated(request)["params"] if is_input else request.params
+        if not self._call:  # The upstream's handshake ends before the host's does.
+            with trio.move_on_after(_INITIALIZED_TIME):
+                await self._session.initialized.wait()
+        return await self._session.request(request.method, params, self._call)
+
+
+class StatelessOwner(Caller):
+    """Makes the handshake for a host that has no session.
+
+    Such a host declares its capabilities with each call, but a legacy upstream learns them once.
+    On HTTP, programs with different capabilities may share a credential. So the handshake then
+    declares every kind of input request, and the bridge refuses those that a call cannot answer.
+    """
 
     def __init__(self, call: Call) -> None:
-        super().__init__(call, None)
-        self.scope = trio.CancelScope()
-        self.rounds = 0
-        self._outcome: Json | RpcError | None = None
-        self._open: Json = {}
-        self._answers: Json = {}
-        self._offered = jsonrpc.expect(call.params, "inputResponses", dict, {})
-        self._numbers = itertools.count(1)
-        self._news = trio.lowlevel.ParkingLot()
+        super().__init__(call.capabilities)
+        self._is_one_program = call.transport == "stdio"
+        if not self._is_one_program:
+            self.capabilities = {"sampling": {}, "roots": {}} | self.capabilities
+            self.capabilities["elicitation"] = {"form": {}, "url": {}}
 
-    async def run(self, work: Callable[[], Awaitable[Json]]) -> None:
-        """Do the work, and keep its outcome until the host has it or `scope` runs out."""
-        with self.scope:
-            try:
-                self._outcome = await work()
-            except RpcError as error:
-                self._outcome = error
-            except Exception:
-                log.exception("a held call failed")
-                self._outcome = RpcError(jsonrpc.INTERNAL_ERROR, "Internal error")
-            self._news.unpark_all()
-            await trio.sleep_forever()
-        self._news.unpark_all()
+    def declare_inputs_of(self, call: Call) -> None:
+        names = INPUT_CAPABILITIES & call.capabilities.keys()
+        self.capabilities = {name: call.capabilities[name] for name in names} | self.capabilities
 
-    async def ask(self, question: Request) -> Json:
-        if question.method not in QUESTIONS or not self.may_ask:
-            raise jsonrpc.not_found(question.method, ": the host cannot be asked this")
-        shaped, name = self._shaped(question), translate.key_of(question.params)
-        if name is None or name in self._open:
-            name = f"{question.method.partition('/')[0]}-{next(self._numbers)}"
-        if name in self._offered:  # A host that knows the question may answer it in advance.
-            with contextlib.suppress(RpcError):
-                return input_requests.checked_answer(name, shaped, self._offered.pop(name))
-        self._open[name] = shaped
-        self._news.unpark_all()
-        try:
-            while name not in self._answers:
-                if self.scope.cancel_called:
-                    raise RpcError(jsonrpc.TIMED_OUT, "The host did not answer")
-                await self._news.park()
-        finally:
-            self._open.pop(name, None)
-        answer: Json = self._answers.pop(name)
-        return answer
-
-    def resume(self, call: Call) -> None:
-        """Take the host's retry. What it leaves unanswered is asked again."""
-        offered = jsonrpc.expect(call.params, "inputResponses", dict, {})
-        names = offered.keys() & self._open.keys()
-        self._answers |= {
-            n: input_requests.checked_answer(n, self._open[n], offered[n]) for n in names
-        }
-        self._open = translate.without(self._open, *names)
-        self.call = call
-        self._news.unpark_all()
-
-    async def wait(self) -> Json:
-        """The call's result, or the questions that stand in its way."""
-        try:
-            while self._outcome is None:
-                if not self._open:
-                    await self._news.park()
-                    continue
-                await trio.sleep(_GATHER)
-                if self._open and self._outcome is None:
-                    return {"resultType": "input_required", "inputRequests": dict(self._open)}
-        except trio.Cancelled:
-            self.scope.cancel()
-            raise
-        finally:
-            self.call = None
-        self.scope.cancel()
-        if isinstance(self._outcome, RpcError):
-            raise self._outcome
-        return self._outcome
+    def allows_guess(self, message: Request) -> bool:
+        """On stdio, all notifications reach the same program. A request needs the right call."""
+        return self._is_one_program and message.id is None

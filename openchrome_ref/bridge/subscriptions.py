@@ -1,156 +1,187 @@
-"""Keeping an upstream subscribed to what the hosts listen for, through losses and era changes."""
-
-import math
+"""Keeping an upstream subscribed to what a host listens for, over all its connections."""
 
 import trio
 
-from ..client.connection import Caller, Client, offers
-from ..client.tools import with_tasks
-from ..client.transport import FIRST_DELAY, LONGEST_DELAY, Link, Pipe
+from ..client.connection import ClientConnection
+from ..client.connector import Connector
+from ..client.errors import ClientError, ErrorResponse
+from ..client.routing import Caller
+from ..client.validation import member
+from ..concurrency import Backoff
 from ..events import LIST_CHANGES, SUBJECTS, Event, all_changed
-from ..jsonrpc import INTERNAL_ERROR, Json, Request, RpcError
+from ..jsonrpc import INTERNAL_ERROR, Json, Request
 from ..logs import log
-from ..revisions import TASKS
 from ..subscriptions import Fanout
 
-PATIENCE = 5  # Seconds that an upstream gets to take a subscription.
+_SUBSCRIBE_TIME = 5  # Seconds that an upstream gets to accept a subscription.
 _URIS = "resourceSubscriptions"
 
 
-class _Listen(Caller):
-    """One `subscriptions/listen`."""
+class _ListenRequest(Caller):
+    """One `subscriptions/listen` to a stateless upstream."""
 
     def __init__(self, wanted: Json) -> None:
-        super().__init__(with_tasks({}) if "taskIds" in wanted else {})
+        super().__init__()
+        if "taskIds" in wanted:
+            self.declare_tasks()
         self.wanted = wanted
         self.granted: Json = {}
-        self.error: RpcError | None = None
-        self.settled, self.scope = trio.Event(), trio.CancelScope()
+        self.error: ClientError | None = None  # Only one that a later attempt may not get.
+        self._answered, self._scope = trio.Event(), trio.CancelScope()
 
-    def hear(self, method: str, params: Json) -> None:
+    def on_notification(self, method: str, params: Json) -> None:
         if method == "notifications/subscriptions/acknowledged":
-            granted = params.get("notifications")
-            self.granted = granted if type(granted) is dict else {}
-            self.settled.set()
+            self.granted = member(params, "notifications")
+            self._answered.set()
+
+    async def run(self, connection: ClientConnection) -> None:
+        params = {"notifications": self.wanted}
+        try:
+            with self._scope:
+                await connection.request_apart("subscriptions/listen", params, self)
+        except ClientError as error:
+            if error.code == INTERNAL_ERROR or error.http_status > 404:
+                self.error = error
+        finally:
+            self._answered.set()
+
+    async def wait_for_acknowledgment(self) -> None:
+        await self._answered.wait()
+        if self.error:
+            raise self.error
+
+    def cancel(self) -> None:
+        self._scope.cancel()
 
 
-class Follower:
-    def __init__(self, client: Client) -> None:
-        self.fanout = Fanout(lambda: self._due.set())
-        self.link: Link | None = None  # The one that has the subscriptions.
-        self._client = client
-        self._uris: set[str] = set()  # Subscribed to in a legacy session.
-        self._listen: _Listen | None = None
-        self._missed = False
-        self._due, self._lock = trio.Event(), trio.Lock()
-        client.on_change, client.on_gap = self._publish, self.gap
+class UpstreamSubscriptions:
+    """Subscribes upstream to the topics of its `fanout`, and publishes the changes there.
 
-    def _publish(self, message: Request) -> None:
-        subject = message.params.get("uri") or message.params.get("taskId")
-        about = str(subject) if message.method in SUBJECTS.values() else None
-        # An update may name a part of what was subscribed to (2025-11-25, schema).
-        if about and (message.method, about) not in self.fanout.listeners:
-            wholes = [s for _, s in self.fanout.listeners if s and about.startswith(s)]
-            about = max(wholes, key=len, default=about)
-        self.fanout.publish(Event.of(message.method, message.params, about))
+    After a gap it connects again, subscribes again, and announces that everything has changed.
+    """
 
-    def gap(self) -> None:
-        """Hear that notifications may have been missed."""
-        self._missed = True
-        self._due.set()
+    def __init__(self, connector: Connector) -> None:
+        self.fanout = Fanout(self._wake)
+        self.connection: ClientConnection | None = None  # The one that has the subscriptions.
+        self._connector = connector
+        self._uris: set[str] = set()  # A legacy session's subscriptions.
+        self._listen: _ListenRequest | None = None
+        self._has_gap = False
+        self._has_work, self._lock = trio.Event(), trio.Lock()
+
+    def publish(self, notification: Request) -> None:
+        method, params = notification.method, notification.params
+        subject = None
+        if method == SUBJECTS["taskIds"]:
+            subject = str(params.get("taskId"))
+        elif method == SUBJECTS[_URIS]:
+            subject = self._subscribed_uri(str(params.get("uri")))
+        self.fanout.publish(Event.of(method, params, subject))
+
+    def _subscribed_uri(self, uri: str) -> str:
+        """An update may name a part of the resource that was subscribed to (2025-11-25, schema)."""
+        if (SUBJECTS[_URIS], uri) in self.fanout.listeners:
+            return uri
+        wholes = [whole for whole in self._subjects(_URIS) if uri.startswith(whole)]
+        return max(wholes, key=len, default=uri)
+
+    def _subjects(self, field: str) -> list[str]:
+        topics = self.fanout.listeners
+        return [subject for method, subject in topics if subject and method == SUBJECTS[field]]
+
+    def note_gap(self) -> None:
+        """Note that notifications may have been missed."""
+        self._has_gap = True
+        self._wake()
+
+    def _wake(self) -> None:
+        self._has_work.set()
 
     async def run(self) -> None:
-        delay, last_gap, said = FIRST_DELAY, -math.inf, ""
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self.fanout.run)
+            await self._keep_subscribed()
+
+    async def _keep_subscribed(self) -> None:
+        backoff, last_failure = Backoff(), None
         while True:
-            await self._due.wait()
-            if self._missed:
-                calm = trio.current_time() - last_gap > LONGEST_DELAY
-                delay = FIRST_DELAY if calm else min(delay * 2, LONGEST_DELAY)
-                await trio.sleep(delay)
-            self._due, missed = trio.Event(), self._missed
+            await self._has_work.wait()
+            if self._has_gap:
+                await backoff.sleep()
+            self._has_work = trio.Event()
             try:
-                if self.fanout.listeners or self._client.live:
-                    await self.sync()
-                said = ""
-            except RpcError as error:
-                if said != (said := error.message):
+                if self.fanout.listeners or self._connector.live:
+                    await self.update()
+                last_failure = None
+            except Exception as error:  # Even a bug here must not stop the other hosts.
+                if str(error) != last_failure:
                     log.warning("%s; trying again", error)
-                self.gap()
-            last_gap = trio.current_time() if missed else last_gap
+                last_failure = str(error)
+                self.note_gap()
 
-    def _wanted(self, link: Link) -> Json:
-        """The hosts' filters as one, less what the upstream does not offer."""
-        topics = self.fanout.listeners
-        wanted: Json = {
-            name: True
-            for name, method in LIST_CHANGES.items()
-            if (method, None) in topics and offers(link, method.split("/")[1], "listChanged")
-        }
-        has = {
-            _URIS: link.pushes and offers(link, "resources", "subscribe"),
-            "taskIds": link.revision.stateless and offers(link, "extensions", TASKS) is not None,
-        }
-        for name, method in SUBJECTS.items():
-            if has[name] and (subjects := [s for m, s in topics if m == method]):
-                wanted[name] = subjects
-        return wanted
-
-    async def sync(self) -> Json:
-        """Bring the upstream's subscriptions in line with the hosts'. Gives what it granted."""
-        link = await self._client.connect()
+    async def update(self) -> Json:
+        """Make the upstream's subscriptions match the host's. Return what the upstream granted."""
+        connection = await self._connector.connect()
         async with self._lock:
-            if link is not self.link:
-                self.link, self._uris, self._listen = link, set(), None
-            with trio.move_on_after(PATIENCE):
-                subscribe = self._relisten if link.revision.stateless else self._resubscribe
-                await subscribe(link, self._wanted(link))
-            if self._missed and not link.closed:
-                self._missed = False
+            if connection is not self.connection:
+                self.connection, self._uris, self._listen = connection, set(), None
+            with trio.move_on_after(_SUBSCRIBE_TIME):
+                if connection.revision.stateless:
+                    await self._listen_for(connection, self._wanted(connection))
+                else:
+                    await self._subscribe_to(connection, self._wanted(connection))
+            if self._has_gap and not connection.closed:
+                self._has_gap = False
                 for event in all_changed(self.fanout.listeners):
                     self.fanout.publish(event)
             return self._listen.granted if self._listen else {_URIS: list(self._uris)}
 
-    async def _resubscribe(self, link: Link, wanted: Json) -> None:
-        uris, owner = set(wanted.get(_URIS, ())), self._client.owner
+    def _wanted(self, connection: ClientConnection) -> Json:
+        """Return the host's filters as one, without what the upstream does not offer."""
+        wanted: Json = {}
+        for field, method in LIST_CHANGES.items():
+            kind = method.split("/")[1]
+            if (method, None) in self.fanout.listeners and connection.offers(kind, "listChanged"):
+                wanted[field] = True
+        has_updates = connection.transport.can_push and connection.offers("resources", "subscribe")
+        for field, is_offered in ((_URIS, has_updates), ("taskIds", connection.has_tasks)):
+            if is_offered and (subjects := self._subjects(field)):
+                wanted[field] = subjects
+        return wanted
+
+    async def _subscribe_to(self, connection: ClientConnection, wanted: Json) -> None:
+        """Subscribe in a legacy session, which gets the changes of lists without asking."""
+        uris = set(wanted.get(_URIS, ()))
         for uri in self._uris ^ uris:
             method = "resources/subscribe" if uri in uris else "resources/unsubscribe"
             self._uris.discard(uri)
             try:
-                await self._client.request(method, {"uri": uri}, owner)
-            except RpcError as error:
-                if type(error) is not RpcError:
+                await connection.request_apart(method, {"uri": uri}, connection.owner)
+            except ErrorResponse as error:
+                if error.http_status != 200:  # Such an error may be temporary.
                     raise
             else:
-                self._uris |= {uri} & uris
+                if uri in uris:
+                    self._uris.add(uri)
 
-    async def _relisten(self, link: Link, wanted: Json) -> None:
-        """A filter cannot be changed, so a new stream takes over from the old one."""
+    async def _listen_for(self, connection: ClientConnection, wanted: Json) -> None:
+        """A filter cannot be changed, so a new request takes over from the old one."""
         old = self._listen
         if wanted == (old.wanted if old else {}):
             return
-        new = self._listen = _Listen(wanted) if wanted else None
+        new = self._listen = _ListenRequest(wanted) if wanted else None
         try:
             if new:
-                link.spawn(self._stream, link, new)
-                await new.settled.wait()
-                if new.error:
-                    raise new.error
+                connection.transport.spawn(self._run_listen, connection, new)
+                await new.wait_for_acknowledgment()
         finally:
             if old:
-                old.scope.cancel()
+                old.cancel()
 
-    async def _stream(self, link: Link, listen: _Listen) -> None:
-        params = {"notifications": listen.wanted}
-        try:
-            with listen.scope:
-                await self._client.request("subscriptions/listen", params, listen)
-        except RpcError as error:
-            if error.code == INTERNAL_ERROR or error.status > 404:  # Others will not pass.
-                listen.error = error
-        finally:
-            listen.settled.set()
+    async def _run_listen(self, connection: ClientConnection, listen: _ListenRequest) -> None:
+        await listen.run(connection)
         if listen is self._listen and (listen.granted or listen.error):
             self._listen = None
-            self.gap()
-            if listen.granted and not isinstance(link, Pipe):
-                link.close()  # What answers next at that URL may be another server.
+            self.note_gap()
+            if listen.granted and not connection.transport.has_one_stream:
+                connection.close()  # The next server that answers at this URL may be another.

@@ -28,15 +28,15 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _bridge(parser: argparse.ArgumentParser) -> None:
-    from . import commands
+    from . import bridge
 
-    commands.add_bridge(parser)
+    bridge.add_arguments(parser)
 
 
 def _call(parser: argparse.ArgumentParser) -> None:
-    from . import commands
+    from . import call
 
-    commands.add_call(parser)
+    call.add_arguments(parser)
 
 
 def _admin(parser: argparse.ArgumentParser) -> None:

@@ -1,276 +1,307 @@
-"""A client of another server, in whichever revision that server speaks today.
+"""One connection to an upstream: the requests that follow one handshake, in its revision.
 
-It connects when it is needed, and again after a loss. It never sends a request twice: one that
-an upstream refused because it has changed raises `Stale`, and may safely be made again.
+A request that may have run is never sent again. One that fails with `ConnectionOutdated` did not
+run, and its caller decides whether to send it on a new connection.
 """
 
 import contextlib
+import functools
+import itertools
 import json
 from collections.abc import Callable
-from functools import partial
-from typing import Any
 
 import trio
 
 from .. import jsonrpc, mcp_headers, translate
-from ..events import LIST_CHANGES, SUBJECTS
-from ..jsonrpc import Id, Json, Request, RpcError
-from ..logs import describe
-from ..revisions import CAPABILITIES_KEY, CLIENT_KEY, LOG_LEVEL_KEY, VERSION_KEY
-from .negotiate import PROBE_TIME, Handshake, ids
-from .target import INFO, Down, Failure, Upstream
-from .transport import LARGE, Link, Pipe
+from ..events import LIST_CHANGES
+from ..handler import LOG_LEVELS
+from ..heads import Headers
+from ..jsonrpc import Json, Request, expect
+from ..revisions import CAPABILITIES_KEY, CLIENT_KEY, LOG_LEVEL_KEY, TASKS, VERSION_KEY, Revision
+from .errors import ClientError, ConnectionOutdated, UpstreamDown, UpstreamFailure
+from .routing import CANCELLATION_TIME, Caller, MessageRouter
+from .target import Upstream
+from .tools import UNKNOWN_TOOL, ToolCatalog
+from .transport import LARGE_REQUEST, ClientTransport
+from .validation import member, problem_with
 
-MAX_QUESTIONS = 100  # That one upstream may have open.
-CHANGES = frozenset({*LIST_CHANGES.values(), *SUBJECTS.values()})
-_NOT_PASSED = (VERSION_KEY, CAPABILITIES_KEY, CLIENT_KEY, LOG_LEVEL_KEY, "progressToken")
-
-
-class Stale(RpcError):
-    """The upstream refused a request, unread, for a session or a revision that it no longer has."""
-
-
-class Caller:
-    """On whose behalf a request is made. This one hears nothing, and answers no question."""
-
-    log_level: str | None = None
-    may_ask = False
-
-    def __init__(self, capabilities: Json | None = None, info: Json = INFO) -> None:
-        self.capabilities, self.info = capabilities or {}, info
-        self.token = next(ids)  # For progress: hosts' own tokens may be alike.
-
-    def hear(self, method: str, params: Json) -> None:
-        """Take a notification."""
-
-    async def ask(self, question: Request) -> Json:
-        raise jsonrpc.not_found(question.method, ": no call that could answer is under way")
+PROBE_TIME = 3  # Seconds to wait for the response to a request that a server may ignore.
+_BUSY_TIME = 10  # Seconds to wait for an upstream that may still run a cancelled call.
+# The keys of `_meta` that the connection sets itself.
+_OWN_META = (VERSION_KEY, CAPABILITIES_KEY, CLIENT_KEY, LOG_LEVEL_KEY, "progressToken")
+_request_ids = itertools.count(1)
 
 
-class Client:
-    def __init__(self, upstream: Upstream, nursery: trio.Nursery, owner: Caller, private: bool):
-        """`owner` makes the handshake, and gets what belongs to no call.
+class ClientConnection:
+    """Sends requests for its callers. `negotiate` opens it, and nothing reopens it."""
 
-        If the client is `private`, all of its callers are one host, so a guess harms nobody.
-        """
+    def __init__(
+        self,
+        upstream: Upstream,
+        transport_class: type[ClientTransport],
+        owner: Caller,
+        on_change: Callable[[Request], None],
+        on_gap: Callable[[], None],
+    ) -> None:
+        """`owner` makes the handshake, and gets the messages that belong to no call."""
         self.upstream, self.owner = upstream, owner
-        self.link: Link | None = None
-        self.callers: dict[int, Caller] = {}  # Those with a call under way, by token.
-        self.tools: dict[str, Any] = {}  # What `calling` has learned of them,
-        self.listed = False  # and whether that is still the whole list.
-        self.listing = trio.Lock()
-        self.on_change: Callable[[Request], None] = lambda message: None
-        self.on_gap: Callable[[], None] = lambda: None
-        self._nursery, self.private = nursery, private
-        self.connecting: trio.Event | None = None
-        self._failure: RpcError | None = None
-        self._level: str | None = None
-        self._questions: dict[Id, tuple[trio.CancelScope, Caller | None]] = {}
-        self._scope = trio.CancelScope()
-        self._closed = False
+        self.declared = owner.capabilities  # What the handshake says of the client.
+        self.description: Json = {}  # The upstream's, in the shape of `server/discover`'s result.
+        self.transport = transport_class(upstream, self._on_message, self._on_transport_gap)
+        self.tools = ToolCatalog(self.request_apart)
+        self.router = MessageRouter(owner, self._on_upstream_change)
+        self._on_change, self._on_gap = on_change, on_gap
+        self._log_level: str | None = None
+        self._cancellation_awaited = self.router.last_cancellation
 
-    @property
-    def live(self) -> Link | None:
-        return self.link if self.link and not self.link.closed else None
-
-    async def connect(self) -> Link:
-        """The link. Those who need one at the same time share one attempt."""
-        if link := self.live:
-            return link
-        if self._closed:
-            raise self.upstream.failure("was disconnected")
-        if self.connecting is None:
-            self.connecting = trio.Event()
-            self._nursery.start_soon(self._shake_hands, self.connecting)
-        await self.connecting.wait()
-        if self._failure or not self.link:
-            error = self._failure or self.upstream.failure("was disconnected")
-            raise RpcError(jsonrpc.INTERNAL_ERROR, error.message, error.data)
-        return self.link
-
-    async def _shake_hands(self, done: trio.Event) -> None:
-        shake = Handshake(self.upstream, self._nursery, self.owner.capabilities, self.owner.info)
-        self._scope = trio.CancelScope()
-        try:
-            with self._scope:
-                if not self._closed:
-                    self.link = await shake.run(lambda link: partial(self._hear, link))
-                    self.link.on_gap = self._gap
-                    self.tools, self.listed, self._level, self._failure = {}, False, None, None
-        except Exception as raised:
-            error = raised if isinstance(raised, RpcError) else RpcError(0, describe(raised))
-            if not error.message.startswith("The upstream"):
-                error.message = self.upstream.failure(f"refused the handshake: {error}").message
-            self._failure = error
-        finally:
-            self.connecting = None
-            done.set()
-
-    def _gap(self) -> None:
-        self.listed = False
-        if not self._closed:
-            self.upstream.legacy = False
-            self.on_gap()
+    async def finish_handshake(self, description: Json) -> None:
+        await self.transport.finish_handshake()
+        self.description = description
 
     def close(self) -> None:
-        self._closed = True
-        self._scope.cancel()
-        if self.link:
-            self.link.close()
+        self.transport.close()
 
-    # From us
+    # What the upstream is
 
-    async def request(
-        self, method: str, params: Json, caller: Caller, marks: mcp_headers.Mirrors = ()
-    ) -> Json:
-        link = self.live or await self.connect()
+    @property
+    def revision(self) -> Revision:
+        return self.transport.revision
+
+    @property
+    def closed(self) -> bool:
+        return self.transport.closed
+
+    @property
+    def has_session(self) -> bool:
+        """Whether the upstream may keep state that ends with this connection."""
+        transport = self.transport
+        return self.revision.legacy and (transport.has_one_stream or bool(transport.session_id))
+
+    @property
+    def marks_input_requests(self) -> bool:
+        """Whether each input request shows which call it belongs to."""
+        if self.revision.stateless:
+            return True
+        return not (self.transport.has_one_stream or self.router.got_unmarked_input_request)
+
+    @property
+    def has_tasks(self) -> bool:
+        return self.revision.stateless and self.offers("extensions", TASKS) is not None
+
+    @property
+    def _sends_mirrors(self) -> bool:
+        return self.revision.stateless and not self.transport.has_one_stream
+
+    def offers(self, *path: str) -> object:
+        """Return what the upstream declared at that place in its capabilities, or None."""
+        value = self.description["capabilities"]
+        for name in path:
+            value = value.get(name) if type(value) is dict else None
+        return value
+
+    # Requests
+
+    async def request(self, method: str, params: Json, caller: Caller) -> Json:
+        """Return the upstream's result, which may be a task or `input_required`."""
+        self.router.add(caller)
         try:
-            return await self._exchange(link, method, params, caller, marks)
-        except Down:
-            if not link.mends:
-                link.spawn(self._check, link)
-            raise
-        except RpcError as error:
-            if not await self._changed(link, error):
-                raise
-            link.close()
-            raise Stale(jsonrpc.INTERNAL_ERROR, error.message, error.data) from None
+            if method == "tools/call":
+                return await self._call_tool(params, caller)
+            result = await self.request_apart(method, params, caller)
+        finally:
+            self.router.remove(caller)
+        if method == "tools/list":
+            result["tools"] = self.tools.review(result["tools"], self._sends_mirrors)
+        return result
 
-    async def _exchange(
-        self, link: Link, method: str, params: Json, caller: Caller, marks: mcp_headers.Mirrors = ()
+    async def _call_tool(self, params: Json, caller: Caller) -> Json:
+        name, tool = expect(params, "name", str), UNKNOWN_TOOL
+        has_legacy_tasks = (
+            self.revision.legacy and self.offers("tasks", "requests", "tools") is not None
+        )
+        if has_legacy_tasks or self._sends_mirrors:
+            tool = await self.tools.find(name, caller.capabilities)
+        if has_legacy_tasks and tool.needs_task:
+            return await self._call_as_legacy_task(params, caller)
+        try:
+            return await self.request_apart("tools/call", params, caller, tool.mirrors)
+        except ClientError as error:
+            if error.code != jsonrpc.HEADER_MISMATCH or error.http_status != 400:
+                raise
+            # The call did not run. If the tool now mirrors other arguments, it is sent again,
+            # unless the caller chose it as a tool that only reads and it no longer is one.
+            self.tools.invalidate()
+            current = await self.tools.find(name, caller.capabilities)
+            if current.mirrors == tool.mirrors or (tool.read_only and not current.read_only):
+                raise
+        return await self.request_apart("tools/call", params, caller, current.mirrors)
+
+    async def _call_as_legacy_task(self, params: Json, caller: Caller) -> Json:
+        result = await self.request_apart("tools/call", params | {"task": {}}, caller)
+        if "task" not in result:
+            return result
+        task_id = member(result, "task").get("taskId")
+        try:
+            return await self.request_apart("tasks/result", {"taskId": task_id}, caller)
+        except ConnectionOutdated:  # The call has begun, so it must not be sent again.
+            raise self.upstream.failure("has lost the task of this call") from None
+        except BaseException:
+            self.transport.spawn(self.cancel_task, task_id)
+            raise
+
+    async def cancel_task(self, task_id: object) -> None:
+        caller = Caller()
+        caller.declare_tasks()
+        with contextlib.suppress(ClientError):
+            await self.request_apart("tasks/cancel", {"taskId": task_id}, caller)
+
+    async def request_apart(
+        self, method: str, params: Json, caller: Caller, mirrors: mcp_headers.Mirrors = ()
     ) -> Json:
-        id, revision, fields = next(ids), link.revision, {}
-        meta = translate.without(given := params.get("_meta") or {}, *_NOT_PASSED)
+        """Send a request whose caller gets only the messages on the request's own stream.
+
+        This checks the result, and closes the connection if an error proves it outdated.
+        """
+        if self.closed:
+            raise self.upstream.failure("was disconnected", ConnectionOutdated)
+        try:
+            result = await self.exchange(method, params, caller, mirrors)
+        except UpstreamDown:
+            if not self.transport.reconnects_itself:
+                self.transport.spawn(self._close_unless_alive)
+            raise
+        except ClientError as error:
+            if not await self._proves_outdated(error):
+                raise
+            self.close()
+            raise ConnectionOutdated.caused_by(error) from None
+        if problem := problem_with(method, result):
+            raise self.upstream.failure(f"answered {method} {problem}")
+        return result
+
+    async def exchange(
+        self, method: str, params: Json, caller: Caller, mirrors: mcp_headers.Mirrors = ()
+    ) -> Json:
+        """Send one request, and return its result as it came."""
+        id = next(_request_ids)
+        data = _encode(id, method, self._with_meta(params, caller))
+        headers = self._headers(method, params, mirrors)
+        on_message = functools.partial(self._on_message, caller=caller)
+        try:
+            return await self.transport.request(id, method, data, headers, on_message)
+        except UpstreamFailure:
+            self.router.abandon(caller)
+            raise
+        except trio.Cancelled:
+            self.router.abandon(caller)
+            # A stateless request over HTTP was cancelled by closing its connection.
+            if self.description and (self.revision.legacy or self.transport.has_one_stream):
+                self.transport.spawn(self.notify, "notifications/cancelled", {"requestId": id})
+            raise
+
+    def _with_meta(self, params: Json, caller: Caller) -> Json:
+        given = params.get("_meta") or {}
+        meta = translate.without(given, *_OWN_META)
         if "progressToken" in given:
-            meta["progressToken"] = caller.token
-        if revision.stateless:
-            meta[VERSION_KEY], meta[CLIENT_KEY] = revision.name, caller.info
+            meta["progressToken"] = caller.progress_token
+        if self.revision.stateless:
+            meta[VERSION_KEY] = self.revision.name
+            meta[CLIENT_KEY] = caller.info
             meta[CAPABILITIES_KEY] = caller.capabilities
             if caller.log_level:
                 meta[LOG_LEVEL_KEY] = caller.log_level
-            fields = {mcp_headers.VERSION: revision.name} | mcp_headers.build(method, params, marks)
-        params = params | {"_meta": meta} if meta else translate.without(params, "_meta")
-        data, hear = jsonrpc.request(id, method, params), partial(self._hear, link, caller=caller)
-        if len(data) > LARGE and b"\\u" in data:  # Escapes could take it past the upstream's limit.
-            text = json.dumps(json.loads(data), ensure_ascii=False, separators=(",", ":"))
-            data = text.encode(errors="backslashreplace")
-        try:
-            return await link.exchange(id, method, data, tuple(fields.items()), hear)
-        except (trio.Cancelled, Failure) as error:
-            if caller.token in self.callers:
-                link.abandoned = trio.current_time()
-            for scope, asked in self._questions.values():
-                if asked is caller:
-                    scope.cancel()
-            # A stateless request over HTTP was cancelled by closing its connection.
-            if isinstance(error, trio.Cancelled) and (revision.legacy or isinstance(link, Pipe)):
-                method = "notifications/cancelled"
-                link.spawn(link.send, method, jsonrpc.request(None, method, {"requestId": id}))
-            raise
+        return params | {"_meta": meta} if meta else translate.without(params, "_meta")
 
-    async def _changed(self, link: Link, error: RpcError) -> bool:
-        """Whether an error means that the upstream is no longer the one that the link met."""
-        if error.status == 404 and link.session:
-            return True  # 2025-11-25, Transports, Session Management.
-        # The fault may be the request's own. One that can have no fault tells which it is.
-        return _unread(error) and isinstance(await self._ping(link), Stale)
-
-    async def _check(self, link: Link) -> None:
-        """Close the link if more than one connection was lost."""
-        if await self._ping(link):
-            link.close()
-
-    async def _ping(self, link: Link) -> Stale | Down | None:
-        """What stands in the way of any request on the link."""
-        stateless = link.revision.stateless
-        try:
-            with trio.move_on_after(PROBE_TIME):
-                await self._exchange(link, "server/discover" if stateless else "ping", {}, Caller())
-        except Down as error:
-            return error
-        except RpcError as error:
-            if stateless if error.code == jsonrpc.METHOD_NOT_FOUND else _unread(error):
-                return Stale(error.code, error.message)
-        return None
+    def _headers(self, method: str, params: Json, mirrors: mcp_headers.Mirrors) -> Headers:
+        if not self._sends_mirrors:
+            return ()
+        version = (mcp_headers.VERSION, self.revision.name)
+        return (version, *mcp_headers.build(method, params, mirrors).items())
 
     async def notify(self, method: str, params: Json) -> None:
-        link = await self.connect()
-        fields = {mcp_headers.VERSION: link.revision.name} | mcp_headers.build(method, {}, ())
-        data = jsonrpc.request(None, method, params or None)
-        await link.send(method, data, tuple(fields.items()) if link.revision.stateless else ())
+        data = jsonrpc.notification(method, params or None)
+        await self.transport.send(method, data, self._headers(method, {}, ()))
 
-    async def set_level(self, link: Link, level: str) -> None:
-        """Tell a legacy upstream the log level, unless it knows."""
-        if link.revision.legacy and level != self._level and offers(link, "logging") is not None:
-            self._level = level
-            with contextlib.suppress(RpcError):
-                await self._exchange(link, "logging/setLevel", {"level": level}, self.owner)
+    async def set_log_level(self, level: str) -> None:
+        """Tell a legacy upstream the log level, if it has changed."""
+        if self.revision.legacy and level != self._log_level and self.offers("logging") is not None:
+            self._log_level = level
+            with contextlib.suppress(ClientError):
+                await self.exchange("logging/setLevel", {"level": level}, Caller())
 
-    # From the upstream
+    async def include_log_level(self, level: str) -> None:
+        """Have a legacy upstream send this level, and still all that other callers wanted."""
+        await self.set_log_level(min(level, self._log_level or level, key=LOG_LEVELS.index))
 
-    def _hear(self, link: Link, message: Request, caller: Caller | None = None) -> None:
-        """`caller` is that of the request on whose stream the message came."""
-        method, params = message.method, message.params
-        if message.id is not None:
-            self._take_question(link, message, message.id, caller)
-        elif method in CHANGES:
-            if method == LIST_CHANGES["toolsListChanged"]:
-                self.listed = False
-            self.on_change(message)
-        elif method == "notifications/cancelled":
-            if type(id := params.get("requestId")) in (str, int) and id in self._questions:
-                self._questions.pop(id)[0].cancel()
-        elif method == "notifications/progress":
-            if type(token := params.get("progressToken")) is int and token in self.callers:
-                self.callers[token].hear(method, params)
-        else:
-            (caller or self._whose(link, message)).hear(method, params)
+    async def wait_for_cancelled_calls(self) -> None:
+        """Wait until a cancelled call is unlikely to send anything more.
 
-    def _whose(self, link: Link, message: Request) -> Caller:
-        """The caller that a message on a shared stream must be for. In doubt, the owner."""
-        callers = list(self.callers.values())
-        if message.id is not None:
-            callers = [caller for caller in callers if caller.may_ask]
-        elif message.method == "notifications/message":
-            callers = [caller for caller in callers if caller.log_level]
-        # A cancelled call's last words may still be on their way.
-        certain = len(callers) == 1 and trio.current_time() > link.abandoned + 1
-        return callers[-1] if callers and (certain or self.private) else self.owner
+        A server that ignores cancellations usually serves one request at a time, so it answers
+        a ping only after that call has ended.
+        """
+        cancelled_at = self.router.last_cancellation
+        if cancelled_at > self._cancellation_awaited:
+            await trio.sleep_until(cancelled_at + CANCELLATION_TIME)
+            with trio.move_on_after(_BUSY_TIME), contextlib.suppress(ClientError):
+                await self.exchange("ping", {}, Caller())
+            self._cancellation_awaited = cancelled_at
 
-    def _take_question(self, link: Link, question: Request, id: Id, caller: Caller | None) -> None:
-        asked, scope = caller or self._whose(link, question), trio.CancelScope()
+    # Finding out whether the upstream has changed
 
-        async def answer() -> None:
-            reply = jsonrpc.failure(id, RpcError(jsonrpc.INTERNAL_ERROR, "The call was cancelled"))
-            try:
-                with scope:
-                    result = {} if question.method == "ping" else await asked.ask(question)
-                    reply = jsonrpc.success(id, result)
-            except RpcError as error:
-                reply = jsonrpc.failure(id, error)
-            finally:
-                if wanted := self._questions.get(id, [None])[0] is scope:
-                    del self._questions[id]
-            if wanted:
-                await link.send(question.method, reply)
+    async def _proves_outdated(self, error: ClientError) -> bool:
+        if error.http_status == 404 and self.transport.session_id:
+            return True  # 2025-11-25, Transports, Session Management.
+        # A 400 may mean a bad request or a changed server. Send a ping: if that is refused too,
+        # the server changed.
+        return _may_mean_outdated(error) and self._ping_shows_outdated(await self._ping())
 
-        if len(self._questions) >= MAX_QUESTIONS:
-            refusal = RpcError(jsonrpc.BUSY, f"More than {MAX_QUESTIONS} questions are open")
-            link.spawn(link.send, question.method, jsonrpc.failure(id, refusal))
-        elif link.revision.legacy and not link.closed:
-            self._questions[id] = scope, asked if caller or len(self.callers) == 1 else None
-            link.spawn(answer)
+    async def _close_unless_alive(self) -> None:
+        """After a request lost its connection, find out whether the whole upstream is gone."""
+        error = await self._ping()
+        if isinstance(error, UpstreamDown) or self._ping_shows_outdated(error):
+            self.close()
+
+    async def _ping(self) -> ClientError | None:
+        """Send a request that cannot be at fault, and return its error if it has one."""
+        method = "server/discover" if self.revision.stateless else "ping"
+        try:
+            with trio.move_on_after(PROBE_TIME):
+                await self.exchange(method, {}, Caller())
+        except ClientError as error:
+            return error
+        return None
+
+    def _ping_shows_outdated(self, error: ClientError | None) -> bool:
+        if error and error.code == jsonrpc.METHOD_NOT_FOUND:
+            return self.revision.stateless  # A hand-written legacy server may lack `ping`.
+        return error is not None and _may_mean_outdated(error)
+
+    # Messages from the upstream
+
+    def _on_message(self, message: Request, caller: Caller | None = None) -> None:
+        self.router.route(self.transport, message, caller)
+
+    def _on_upstream_change(self, message: Request) -> None:
+        if message.method == LIST_CHANGES["toolsListChanged"]:
+            self.tools.invalidate()
+        self._on_change(message)
+
+    def _on_transport_gap(self) -> None:
+        self.tools.invalidate()
+        if self.description:
+            self._on_gap()
 
 
-def _unread(error: RpcError) -> bool:
-    """Whether this is how a server refuses a request of a session or an era that it lacks."""
-    refused = error.status in (400, 404, 405) or error.code == jsonrpc.UNSUPPORTED_VERSION
-    return refused and error.code not in (jsonrpc.METHOD_NOT_FOUND, jsonrpc.MISSING_CAPABILITY)
+def _encode(id: int, method: str, params: Json) -> bytes:
+    data = jsonrpc.request(id, method, params)
+    if len(data) > LARGE_REQUEST and b"\\u" in data:  # Escapes could exceed the upstream's limit.
+        text = json.dumps(json.loads(data), ensure_ascii=False, separators=(",", ":"))
+        return text.encode(errors="backslashreplace")
+    return data
 
 
-def offers(link: Link, *path: str) -> object:
-    """What the upstream declared at that place in its capabilities, or None."""
-    value = link.hello["capabilities"]
-    for name in path:
-        value = value.get(name) if type(value) is dict else None
-    return value
+def _may_mean_outdated(error: ClientError) -> bool:
+    """Whether this is how a server refuses a session or a revision that it does not have."""
+    if error.code in (jsonrpc.METHOD_NOT_FOUND, jsonrpc.MISSING_CAPABILITY):
+        return False
+    return error.http_status in (400, 404, 405) or error.code == jsonrpc.UNSUPPORTED_VERSION

@@ -1,6 +1,6 @@
-"""Calling one origin over HTTP/1.1: kept connections, TLS, redirects. It knows nothing of MCP.
+"""An HTTP/1.1 client of one origin: kept connections, TLS and redirects. Knows no MCP.
 
-As in `heads`, h11 is the only parser, and what it made of a head is remembered.
+Response heads are found and cached by the server's `heads.HeadReader`, and h11 parses them.
 """
 
 import collections
@@ -10,81 +10,96 @@ import os
 import re
 import socket
 import ssl
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Self
 from urllib.parse import quote, urljoin, urlsplit
 
 import attrs
 import h11
 import trio
 
-from .. import heads
+from .. import failures, heads
+from ..heads import Headers
+from ..lifecycle import VERSION
 
-CONNECT_TIME = 10
-IDLE_TIME = 50  # Seconds that a connection is kept: less than the minute of most proxies.
-MAX_IDLE = 64
-MAX_HEAD = 64 * 1024
+CONNECT_TIME = 10  # Seconds.
+IDLE_TIME = 50  # Seconds that a connection is kept. Most proxies close theirs after a minute.
+MAX_IDLE = 64  # Kept connections.
 MAX_REDIRECTS = 5
-_READ = 256 * 1024
-_KEEPIDLE = getattr(socket, "TCP_KEEPIDLE", 0x10)  # macOS has it under another name.
-
-Fields = tuple[tuple[str, str], ...]
-
-
-class Broken(Exception):
-    """The connection failed. The text ends a sentence that begins with the server's name."""
+_CACHED_HEADS = 64
+_READ_SIZE = 256 * 1024
+_TCP_KEEPIDLE = getattr(socket, "TCP_KEEPIDLE", 0x10)  # macOS has it under another name.
+_CUT_SHORT = "closed the connection in the middle of its reply"
 
 
-class Unreachable(Broken):
-    """Nothing was sent."""
+class HttpFailure(Exception):
+    """The exchange failed. The text ends a sentence that begins with the server's name."""
+
+
+class OriginUnreachable(HttpFailure):
+    """No connection could be made, so nothing was sent."""
 
 
 @attrs.frozen
-class Head:
+class ResponseHead:
+    """A status line and headers. Names are in lower case, and repeats are joined with commas."""
+
     status: int
-    headers: Mapping[str, str]  # Names are in lower case.
-    kind: str  # The media type, without parameters.
+    headers: Mapping[str, str]
+    media_type: str  # Without its parameters.
     length: int | None  # None if chunks, or the end of the connection, frame the body.
-    idle_time: float  # How long the connection may be kept afterwards.
+    idle_time: float  # Seconds that the connection may be kept afterwards.
     raw: bytes
 
 
-def _parser(received: bytes) -> h11.Connection:
-    parser = h11.Connection(h11.CLIENT, MAX_HEAD)
+def _response_parser(received: bytes) -> h11.Connection:
+    """Return a parser that has been fed these bytes. h11 reads a response only after a request."""
+    parser = h11.Connection(h11.CLIENT, heads.MAX_HEAD)
     parser.send(h11.Request(method="GET", target="/", headers=[("Host", "any")]))
     parser.receive_data(received)
     return parser
 
 
-@functools.lru_cache(64)
-def _parse(raw: bytes) -> Head:
-    reply = _parser(raw).next_event()
-    if not isinstance(reply, h11.Response | h11.InformationalResponse):
-        raise Broken("did not answer in HTTP")
-    headers = heads.fields(reply)
-    sized = "content-length" in headers and "transfer-encoding" not in headers
-    # Leave before the server does: a request that crosses its goodbye cannot be sent again.
-    hint = re.search(r"timeout=(\d{1,9})", headers.get("keep-alive", ""))
-    closes = reply.http_version != b"1.1" or "close" in headers.get("connection", "").lower()
-    return Head(
-        reply.status_code,
+def _parse_head(raw: bytes) -> ResponseHead:
+    response = _response_parser(raw).next_event()
+    if not isinstance(response, h11.Response | h11.InformationalResponse):
+        raise HttpFailure("did not answer in HTTP")
+    headers = heads.fields(response)
+    has_length = "content-length" in headers and "transfer-encoding" not in headers
+    has_body = response.status_code not in (204, 304)
+    return ResponseHead(
+        response.status_code,
         headers,
         headers.get("content-type", "").partition(";")[0].strip().lower(),
-        int(headers["content-length"]) if sized and reply.status_code not in (204, 304) else None,
-        0 if closes else min(int(hint[1]) - 1, IDLE_TIME) if hint else IDLE_TIME,
+        int(headers["content-length"]) if has_length and has_body else None,
+        _idle_time(headers) if response.http_version == b"1.1" else 0,
         raw,
     )
 
 
-@functools.lru_cache(64)
-def render(method: str, target: str, fields: Fields) -> bytes:
-    """A head, without its blank line. h11 refuses what would break out of its own line."""
-    encoded = [(name.encode(), value.encode("latin-1")) for name, value in fields]
+def _idle_time(headers: Mapping[str, str]) -> float:
+    if "close" in headers.get("connection", "").lower():
+        return 0
+    # Drop idle connections before the server's timeout. A POST that races the close cannot be
+    # retried safely.
+    if timeout := re.search(r"timeout=(\d{1,9})", headers.get("keep-alive", "")):
+        return min(int(timeout[1]) - 1, IDLE_TIME)
+    return IDLE_TIME
+
+
+@functools.lru_cache(_CACHED_HEADS)
+def render_head(method: str, target: str, headers: Headers) -> bytes:
+    """Return a head without its blank line. Of two headers with one name, the later counts.
+
+    h11 refuses a name or a value that would break out of its line.
+    """
+    encoded = [(name.encode(), value.encode("latin-1")) for name, value in dict(headers).items()]
     request = h11.Request(method=method, target=target, headers=encoded)
-    return h11.Connection(h11.CLIENT).send(request)[:-2]
+    return h11.Connection(h11.CLIENT).send(request).removesuffix(b"\r\n")
 
 
 def _split(url: str) -> tuple[tuple[str, str, int], str]:
-    """A URL's origin, and its target."""
+    """Return a URL's scheme, host and port, and its request target."""
     parts = urlsplit(url)
     port = parts.port or (443 if parts.scheme == "https" else 80)
     target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
@@ -92,15 +107,15 @@ def _split(url: str) -> tuple[tuple[str, str, int], str]:
     return (parts.scheme, host, port), quote(target, safe="%/?:@!$&'()*+,;=[]")
 
 
-class _Connection:
-    """Plain TCP. It uses the socket directly, as trio's streams cost a trip round the loop each."""
+class _TcpConnection:
+    """Plain TCP. It uses the descriptor directly, as each call of a trio stream yields once."""
 
     def __init__(self, tcp: trio.SocketStream) -> None:
-        self.socket, self.expiry = tcp.socket, 0.0
+        self.socket = tcp.socket
         self._stream: trio.abc.Stream = tcp
 
     async def send(self, data: bytes) -> None:
-        """A failure is for `receive` to report: a refusal may have come before it."""
+        """Send, and leave a failure for `receive` to report: a response may have come before it."""
         try:
             sent = os.write(self.socket.fileno(), data)
         except OSError:
@@ -113,17 +128,20 @@ class _Connection:
             await self._stream.send_all(data)
 
     async def receive(self) -> bytes:
+        descriptor = self.socket.fileno()
         while True:
-            await trio.lowlevel.wait_readable(fd := self.socket.fileno())
+            await trio.lowlevel.wait_readable(descriptor)
             try:
-                return os.read(fd, _READ)
+                return os.read(descriptor, _READ_SIZE)
             except BlockingIOError:
                 continue
             except OSError as error:
-                raise Broken(f"broke the connection ({error.strerror})") from None
+                raise HttpFailure(f"broke the connection ({error.strerror})") from None
 
 
-class _Secure(_Connection):
+class _TlsConnection(_TcpConnection):
+    """TLS over TCP."""
+
     def __init__(self, tcp: trio.SocketStream, tls: trio.abc.Stream) -> None:
         super().__init__(tcp)
         self._stream = tls
@@ -133,45 +151,58 @@ class _Secure(_Connection):
 
     async def receive(self) -> bytes:
         try:
-            return bytes(await self._stream.receive_some(_READ))
+            return bytes(await self._stream.receive_some(_READ_SIZE))
         except trio.BrokenResourceError as error:
-            raise Broken(f"broke the connection ({error.__cause__})") from None
+            raise HttpFailure(f"broke the connection ({error.__cause__})") from None
 
 
-class Reply:
-    """A reply whose body is still to be read. Leaving its `with` keeps or closes the connection."""
+class HttpResponse:
+    """A response whose body is still to be read. The end of its `with` frees the connection."""
 
-    def __init__(self, origin: "Origin", connection: _Connection, head: Head, rest: bytes) -> None:
-        self.head, self.done = head, head.length == 0
-        self._origin, self._connection = origin, connection
-        self._left, self._rest, self._reusable = head.length or 0, rest, not rest
-        self._parser = _parser(head.raw + rest) if head.length is None else None
+    def __init__(
+        self,
+        connection: _TcpConnection,
+        head: ResponseHead,
+        received: bytes,
+        release: Callable[[_TcpConnection, float], None],
+    ) -> None:
+        """`received` is what has already arrived after the head."""
+        self.head = head
+        self.done = head.length == 0
+        self._connection, self._release = connection, release
+        self._received = received
+        self._missing = head.length or 0
+        self._reusable = not received
+        self._parser = _response_parser(head.raw + received) if head.length is None else None
 
     async def read(self) -> bytes:
-        """The next piece of the body, which is empty at its end."""
+        """Return the next piece of the body. It is empty at the body's end."""
         if self._parser:
-            return await self._unframe(self._parser)
+            return await self._read_unsized(self._parser)
         if self.done:
             return b""
-        data, self._rest = self._rest or await self._connection.receive(), b""
+        data = self._received or await self._connection.receive()
         if not data:
-            raise Broken("closed the connection in the middle of its reply")
-        data, self._reusable = data[: self._left], len(data) == self._left
-        self._left -= len(data)
-        self.done = not self._left
+            raise HttpFailure(_CUT_SHORT)
+        self._received = b""
+        self._reusable = len(data) == self._missing  # Bytes after the body belong to no request.
+        data = data[: self._missing]
+        self._missing -= len(data)
+        self.done = not self._missing
         return data
 
-    async def _unframe(self, parser: h11.Connection) -> bytes:
+    async def _read_unsized(self, parser: h11.Connection) -> bytes:
         pieces: list[bytes | bytearray] = []
         while not self.done:
             try:
                 event = parser.next_event()
             except h11.RemoteProtocolError:
-                raise Broken("closed the connection in the middle of its reply") from None
+                raise HttpFailure(_CUT_SHORT) from None
             if isinstance(event, h11.Data):
                 pieces.append(event.data)
             elif isinstance(event, h11.EndOfMessage):
-                self.done, self._reusable = True, parser.trailing_data == (b"", False)
+                self.done = True
+                self._reusable = parser.trailing_data == (b"", False)
             elif event is h11.NEED_DATA:
                 if pieces:
                     break
@@ -179,7 +210,7 @@ class Reply:
         return b"".join(pieces)
 
     async def body(self, limit: int) -> bytes:
-        """The whole body, or as soon as there is one, a beginning that is longer than `limit`."""
+        """Return the whole body, or stop as soon as more than `limit` bytes have been read."""
         pieces, size = [], 0
         while not self.done and size <= limit:
             pieces.append(await self.read())
@@ -187,110 +218,129 @@ class Reply:
         return b"".join(pieces)
 
     async def discard(self) -> None:
-        """Give the body a moment to end, so that the connection can be kept."""
-        with self, trio.move_on_after(1), contextlib.suppress(Broken):
-            await self.body(MAX_HEAD)
+        """Give the body a second to end, so that the connection can be kept."""
+        with self, trio.move_on_after(1), contextlib.suppress(HttpFailure):
+            await self.body(_READ_SIZE)
 
-    def __enter__(self) -> "Reply":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *raised: object) -> None:
         reusable = self.done and self._reusable
-        self._origin.release(self._connection, self.head.idle_time if reusable else 0)
+        self._release(self._connection, self.head.idle_time if reusable else 0)
 
 
 class Origin:
-    """The server of a URL. `fields` go with every request, and so to no other origin."""
+    """The scheme, host and port of a URL, and the connections that are kept to it."""
 
-    def __init__(self, url: str, fields: Mapping[str, str], ca: str | None) -> None:
-        self._origin, self.target = _split(url)
-        scheme, host, port = self._origin
+    def __init__(self, url: str, ca_file: str | None) -> None:
+        self._address, self.target = _split(url)
+        scheme, host, port = self._address
         authority = f"[{host}]" if ":" in host else host
-        authority += f":{port}" if urlsplit(url).port else ""
+        if urlsplit(url).port:
+            authority += f":{port}"
         self.name = f"{scheme}://{authority}"
-        self._fields = tuple({"host": authority, "accept-encoding": "identity", **fields}.items())
-        self._tls = ssl.create_default_context(cafile=ca) if scheme == "https" else None
-        self._idle: collections.deque[_Connection] = collections.deque()
+        self._headers: Headers = (
+            ("host", authority),
+            ("accept-encoding", "identity"),
+            ("user-agent", f"openchrome/{VERSION}"),
+        )
+        self._tls = ssl.create_default_context(cafile=ca_file) if scheme == "https" else None
+        self._heads = heads.HeadReader(_parse_head, _CACHED_HEADS)
+        # Each kept connection, with the time until which it may be used.
+        self._idle: collections.deque[tuple[_TcpConnection, float]] = collections.deque()
 
     def resolve(self, base: str, reference: str) -> str | None:
-        """The target that a reference names, unless it is at another origin."""
-        with contextlib.suppress(ValueError):
-            origin, target = _split(urljoin(self.name + base, reference))
-            return target if origin == self._origin else None
-        return None
+        """Return the request target that a reference names, or None if it leaves this origin."""
+        try:
+            address, target = _split(urljoin(self.name + base, reference))
+        except ValueError:
+            return None
+        return target if address == self._address else None
 
-    async def request(self, method: str, target: str, fields: Fields, body: bytes = b"") -> Reply:
-        """Send a request, following the redirects that keep its method and its origin."""
+    async def request(
+        self, method: str, target: str, headers: Headers, body: bytes = b""
+    ) -> HttpResponse:
+        """Send a request, and follow the redirects that keep its method and its origin."""
+        length = b"content-length: %d\r\n" % len(body) if body else b""
         for _ in range(MAX_REDIRECTS):
-            head = render(method, target, self._fields + fields)
-            length = b"content-length: %d\r\n" % len(body) if body else b""
-            reply = await self._exchange(b"%b%b\r\n%b" % (head, length, body))
-            if reply.head.status not in (307, 308):
-                return reply
-            if not (moved := self.resolve(target, reply.head.headers.get("location", ""))):
-                return reply
-            await reply.discard()
+            head = render_head(method, target, self._headers + headers)
+            response = await self._exchange(b"%b%b\r\n%b" % (head, length, body))
+            if response.head.status not in (307, 308):
+                return response
+            if not (moved := self.resolve(target, response.head.headers.get("location", ""))):
+                return response
+            await response.discard()
             target = moved
-        raise Broken(f"redirects more than {MAX_REDIRECTS} times")
+        raise HttpFailure(f"redirects more than {MAX_REDIRECTS} times")
 
-    async def _exchange(self, request: bytes) -> Reply:
+    async def _exchange(self, request: bytes) -> HttpResponse:
         await trio.lowlevel.checkpoint_if_cancelled()
-        connection, data = self._kept() or await self._connect(), b""
+        connection = self._take_idle() or await self._connect()
         try:
             await connection.send(request)
-            while True:
-                while not (end := heads.BLANK_LINE.search(data, 0, MAX_HEAD)):
-                    if len(data) >= MAX_HEAD:
-                        raise Broken("did not answer in HTTP")
-                    if not (more := await connection.receive()):
-                        raise Broken("closed the connection without an answer")
-                    data += more
-                head, data = _parse(data[: end.end()]), data[end.end() :]
-                if head.status >= 200:
-                    return Reply(self, connection, head, data)
-        except BaseException as error:
+            return await self._read_response(connection)
+        except BaseException:
             connection.socket.close()
-            if isinstance(error, h11.RemoteProtocolError):
-                raise Broken(f"did not answer in HTTP ({str(error)[:200]})") from None
             raise
 
-    def _kept(self) -> _Connection | None:
+    async def _read_response(self, connection: _TcpConnection) -> HttpResponse:
+        data = b""
+        while True:
+            if not (more := await connection.receive()):
+                raise HttpFailure("closed the connection without an answer")
+            data += more
+            try:
+                while head := self._heads.read(data):
+                    data = data[len(head.raw) :]
+                    if head.status >= 200:  # Informational responses are skipped.
+                        return HttpResponse(connection, head, data, self._release)
+            except (heads.HttpError, h11.RemoteProtocolError):
+                limit = heads.MAX_HEAD >> 10
+                raise HttpFailure(
+                    f"did not answer in HTTP, with a head of up to {limit} KiB"
+                ) from None
+
+    def _take_idle(self) -> _TcpConnection | None:
         while self._idle:
-            connection = self._idle.pop()
-            if trio.current_time() < connection.expiry and not connection.socket.is_readable():
+            connection, expiry = self._idle.pop()
+            # An idle connection is readable only if the server has closed it.
+            if trio.current_time() < expiry and not connection.socket.is_readable():
                 return connection
             connection.socket.close()
         return None
 
-    async def _connect(self) -> _Connection:
-        _, host, port = self._origin
-        try:
-            with trio.fail_after(CONNECT_TIME):
-                tcp = await trio.open_tcp_stream(host, port)
-                # A stream that a sleeping laptop or a NAT cut in silence must end too.
-                tcp.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
-                tcp.setsockopt(socket.IPPROTO_TCP, _KEEPIDLE, 30)
-                if not self._tls:
-                    return _Connection(tcp)
-                tls = trio.SSLStream(tcp, self._tls, server_hostname=host, https_compatible=True)
-                try:
-                    await tls.do_handshake()
-                except BaseException:
-                    tcp.socket.close()
-                    raise
-                return _Secure(tcp, tls)
-        except trio.TooSlowError:
-            raise Unreachable(f"cannot be reached (no answer in {CONNECT_TIME} s)") from None
-        except (OSError, trio.BrokenResourceError) as error:
-            cause = error.__cause__ or error
-            cause = cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else cause
-            raise Unreachable(f"cannot be reached ({cause})") from None
-
-    def release(self, connection: _Connection, idle_time: float) -> None:
+    def _release(self, connection: _TcpConnection, idle_time: float) -> None:
         if idle_time <= 0:
             connection.socket.close()
             return
-        connection.expiry = trio.current_time() + idle_time
-        self._idle.append(connection)
+        self._idle.append((connection, trio.current_time() + idle_time))
         if len(self._idle) > MAX_IDLE:
-            self._idle.popleft().socket.close()
+            oldest, _ = self._idle.popleft()
+            oldest.socket.close()
+
+    async def _connect(self) -> _TcpConnection:
+        try:
+            with trio.fail_after(CONNECT_TIME):
+                return await self._open_connection()
+        except trio.TooSlowError:
+            raise OriginUnreachable(f"cannot be reached (no answer in {CONNECT_TIME} s)") from None
+        except (OSError, trio.BrokenResourceError) as error:
+            cause = failures.unwrap(error.__cause__ or error)
+            raise OriginUnreachable(f"cannot be reached ({cause})") from None
+
+    async def _open_connection(self) -> _TcpConnection:
+        _, host, port = self._address
+        tcp = await trio.open_tcp_stream(host, port)
+        # Keep-alive probes end a stream that a suspended laptop or a NAT has dropped unannounced.
+        tcp.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
+        tcp.setsockopt(socket.IPPROTO_TCP, _TCP_KEEPIDLE, 30)
+        if not self._tls:
+            return _TcpConnection(tcp)
+        tls = trio.SSLStream(tcp, self._tls, server_hostname=host, https_compatible=True)
+        try:
+            await tls.do_handshake()
+        except BaseException:
+            tcp.socket.close()
+            raise
+        return _TlsConnection(tcp, tls)

@@ -1,145 +1,160 @@
-"""Finding out what an upstream speaks, and opening a link in that revision.
+"""Finding out what an upstream speaks, and opening a connection in that revision.
 
 2026-07-28, Versioning, Backward Compatibility: probe with `server/discover`, fall back to
-`initialize`, and on HTTP further to the HTTP+SSE transport.
+`initialize`, and on HTTP fall back further to the HTTP+SSE transport.
 """
 
-import itertools
 from collections.abc import Callable
 
 import trio
 
-from .. import jsonrpc, mcp_headers, translate
-from ..jsonrpc import UNSUPPORTED_VERSION, Json, RpcError, without_none
-from ..revisions import CAPABILITIES_KEY, CLIENT_KEY, LATEST, REVISIONS, SERVER_KEY, VERSION_KEY
-from .streamable_http import OldSse, Refusal, Streamable
-from .target import Down, Upstream
-from .transport import Child, Hear, Link
+from .. import jsonrpc, translate
+from ..jsonrpc import UNSUPPORTED_VERSION, without_none
+from ..revisions import LATEST, REVISIONS, SERVER_KEY
+from .connection import PROBE_TIME, ClientConnection
+from .errors import ClientError, UpstreamDown
+from .http_sse import HttpSseTransport
+from .routing import Caller
+from .stdio import ChildProcessTransport
+from .streamable_http import StreamableHttpTransport
+from .target import Upstream
+from .transport import ClientTransport
+from .validation import member
 
-PROBE_TIME = 3  # Seconds of silence that mark a legacy server, which need not answer.
-HANDSHAKE_TIME = 120  # A command may have to download its server first.
-ids = itertools.count(1)  # Of every request to an upstream.
-_OFFERED = [revision for revision in REVISIONS.values() if revision.legacy][-1]
+HANDSHAKE_TIME = 120  # Seconds. A command may have to download its server first.
+_NEWEST_LEGACY = [revision for revision in REVISIONS.values() if revision.legacy][-1]
 
 
-class Handshake:
-    def __init__(self, upstream: Upstream, nursery: trio.Nursery, capabilities: Json, info: Json):
+class Negotiation:
+    """One attempt to connect. It may open several connections, and keeps the one that works."""
+
+    def __init__(
+        self,
+        upstream: Upstream,
+        nursery: trio.Nursery,
+        make_connection: Callable[[type[ClientTransport]], ClientConnection],
+    ) -> None:
         self._upstream, self._nursery = upstream, nursery
-        self._capabilities, self._info = capabilities, info
-        self._link: Link | None = None
+        self._make_connection = make_connection
+        self._candidate: ClientConnection | None = None
 
-    async def run(self, hear: Callable[[Link], Hear]) -> Link:
-        """A link that is ready for requests. `hear` gives what takes its stray messages."""
-        self._hear = hear
+    async def run(self) -> ClientConnection:
+        """Return a connection that is ready for requests, or raise ClientError."""
         try:
             with trio.move_on_after(HANDSHAKE_TIME):
-                link = await self._find()
-                self._link, self._upstream.legacy = None, link.revision.legacy
-                return link
-            raise self._upstream.failure(f"did not answer in {HANDSHAKE_TIME} s", Down)
+                connection = await self._find_revision()
+                self._candidate = None
+                self._upstream.note_revision(connection.revision)
+                return connection
+            raise self._upstream.failure(f"did not answer in {HANDSHAKE_TIME} s", UpstreamDown)
         finally:
-            if self._link:
-                self._link.close()
+            if self._candidate:
+                self._candidate.close()
 
-    async def _open(self, kind: type[Link] | None = None) -> Link:
-        if self._link and (kind or self._link.closed):
-            self._link.close()
-            self._link = None
-        if not self._link:
-            kind = kind or (Streamable if self._upstream.origin else Child)
-            self._link = kind(self._upstream)
-            self._link.hear = self._hear(self._link)
-            if error := await self._nursery.start(self._link.run):
-                raise error
-        return self._link
+    async def _usual_connection(self) -> ClientConnection:
+        """Return the open candidate, or open one on stdio or Streamable HTTP."""
+        if self._candidate and not self._candidate.closed:
+            return self._candidate
+        is_url = self._upstream.origin
+        return await self._open(StreamableHttpTransport if is_url else ChildProcessTransport)
 
-    async def _find(self) -> Link:
-        pinned, probed = self._upstream.pinned, False
-        if pinned:
-            return await (self._discover() if pinned.stateless else self._fall_back())
-        if not self._upstream.legacy:
-            link = await self._open()
-            with trio.move_on_after(PROBE_TIME):
-                try:
+    async def _open(self, transport_class: type[ClientTransport]) -> ClientConnection:
+        if self._candidate:
+            self._candidate.close()
+        self._candidate = self._make_connection(transport_class)
+        if error := await self._nursery.start(self._candidate.transport.run):
+            raise error
+        return self._candidate
+
+    async def _find_revision(self) -> ClientConnection:
+        if pinned := self._upstream.pinned_revision:
+            return await (self._discover() if pinned.stateless else self._connect_legacy())
+        if not self._upstream.known_legacy:
+            await self._usual_connection()
+            try:
+                with trio.move_on_after(PROBE_TIME):
                     return await self._discover()
-                except RpcError as error:
-                    # Some legacy processes end at a first message that is not `initialize`.
-                    down = isinstance(error, Down) and isinstance(link, Streamable)
-                    if down or error.status == 401 or _only_modern(error):
-                        raise
-                    probed = True
+            except ClientError as error:
+                if self._rules_out_legacy(error):
+                    raise
+                return await self._connect_legacy()
         try:
-            return await self._fall_back()
-        except RpcError as error:
-            if probed or isinstance(error, Down):
-                raise
-            try:  # It was only slow, or it has moved on since the last handshake.
+            return await self._connect_legacy()
+        except UpstreamDown:
+            raise
+        except ClientError as error:
+            # The probe went unanswered or was skipped, so the upstream may be stateless after all.
+            try:
                 return await self._discover()
-            except RpcError:
+            except ClientError:
                 raise error from None
 
-    async def _discover(self, again: bool = True) -> Link:
-        link, id, method = await self._open(), next(ids), "server/discover"
-        link.revision = LATEST
-        declared = translate.client_capabilities(self._capabilities, LATEST)
-        meta = {VERSION_KEY: LATEST.name, CAPABILITIES_KEY: declared, CLIENT_KEY: self._info}
-        fields = ((mcp_headers.VERSION, LATEST.name), *mcp_headers.build(method, {}, ()).items())
-        data = jsonrpc.request(id, method, {"_meta": meta})
+    def _rules_out_legacy(self, probe_error: ClientError) -> bool:
+        if isinstance(probe_error, UpstreamDown):
+            # Some legacy processes exit if their first message is not `initialize`.
+            return self._upstream.origin is not None
+        if names := _supported_revisions(probe_error):
+            return not any(REVISIONS.get(name, LATEST).legacy for name in names)
+        return probe_error.http_status == 401
+
+    async def _discover(self) -> ClientConnection:
+        connection = await self._usual_connection()
+        connection.transport.use_revision(LATEST)
+        capabilities = translate.client_capabilities(connection.declared, LATEST)
+        caller = Caller(capabilities, connection.owner.info)
         try:
-            found = await link.exchange(id, method, data, fields, link.hear)
-        except RpcError as error:
-            if again and LATEST.name in _supported(error):
-                return await self._discover(again=False)
-            raise
-        match found:
+            result = await connection.exchange("server/discover", {}, caller)
+        except ClientError as error:
+            # A client retries in a revision that the error lists, even the one that it refused.
+            if LATEST.name not in _supported_revisions(error):
+                raise
+            result = await connection.exchange("server/discover", {}, caller)
+        match result:
             case {"supportedVersions": list(names), "capabilities": dict()} if LATEST.name in names:
-                link.hello = found
-                return link
+                await connection.finish_handshake(result)
+                return connection
         raise self._upstream.failure(f"does not speak {LATEST.name}")
 
-    async def _fall_back(self) -> Link:
+    async def _connect_legacy(self) -> ClientConnection:
         try:
-            return await self._initialize(await self._open())
-        except Refusal as refusal:
-            if refusal.status not in (400, 404, 405) or refusal.code == UNSUPPORTED_VERSION:
+            return await self._initialize(await self._usual_connection())
+        except ClientError as refusal:
+            if refusal.http_status not in (400, 404, 405) or refusal.code == UNSUPPORTED_VERSION:
                 raise
             try:
-                link = await self._open(OldSse)
-            except RpcError as error:
-                raise (error if isinstance(error, Down) else refusal) from None
-            return await self._initialize(link)
+                connection = await self._open(HttpSseTransport)
+            except UpstreamDown:
+                raise
+            except ClientError:
+                raise refusal from None
+            return await self._initialize(connection)
 
-    async def _initialize(self, link: Link) -> Link:
-        pinned, id = self._upstream.pinned, next(ids)
-        link.revision = pinned or _OFFERED
+    async def _initialize(self, connection: ClientConnection) -> ClientConnection:
+        pinned = self._upstream.pinned_revision
+        offered = pinned or _NEWEST_LEGACY
+        connection.transport.use_revision(offered)
         params = {
-            "protocolVersion": link.revision.name,
-            "capabilities": translate.client_capabilities(self._capabilities, link.revision),
-            "clientInfo": self._info,
+            "protocolVersion": offered.name,
+            "capabilities": translate.client_capabilities(connection.declared, offered),
+            "clientInfo": connection.owner.info,
         }
-        data = jsonrpc.request(id, "initialize", params)
-        found = await link.exchange(id, "initialize", data, (), link.hear)
-        name, offers = found.get("protocolVersion"), found.get("capabilities")
-        revision = REVISIONS.get(str(name))
+        result = await connection.exchange("initialize", params, connection.owner)
+        name = str(result.get("protocolVersion"))
+        revision = REVISIONS.get(name)
         if not revision or revision.stateless or (pinned and revision is not pinned):
-            raise self._upstream.failure(f"speaks {str(name)[:40]}, not {link.revision.name}")
-        link.revision = revision
-        link.hello = translate.without(found, "protocolVersion", "serverInfo") | {
+            raise self._upstream.failure(f"speaks {name[:40]}, not {offered.name}")
+        connection.transport.use_revision(revision)
+        description = translate.without(result, "protocolVersion", "serverInfo") | {
             "supportedVersions": [name],
-            "capabilities": offers if type(offers) is dict else {},
-            "_meta": without_none(**{SERVER_KEY: found.get("serverInfo")}),
+            "capabilities": member(result, "capabilities"),
+            "_meta": without_none(**{SERVER_KEY: result.get("serverInfo")}),
         }
-        await link.established()
-        return link
+        await connection.finish_handshake(description)
+        return connection
 
 
-def _supported(error: RpcError) -> list[str]:
+def _supported_revisions(error: ClientError) -> list[str]:
     match error.code, error.data:
         case jsonrpc.UNSUPPORTED_VERSION, {"supported": list(names)}:
             return [str(name) for name in names]
     return []
-
-
-def _only_modern(error: RpcError) -> bool:
-    names = _supported(error)
-    return bool(names) and not any(REVISIONS.get(name, LATEST).legacy for name in names)

@@ -4,6 +4,8 @@ import attrs
 
 from ..jsonrpc import too_large
 
+_LONGEST_RETRY = 300  # Seconds. A longer `retry` would stop the stream for good.
+
 
 @attrs.frozen
 class SseEvent:
@@ -41,10 +43,10 @@ class SseParser:
             self._line.append(piece)
             if piece.endswith((b"\n", b"\r")):
                 line, self._line = b"".join(self._line).rstrip(b"\r\n"), []
-                self._take(line.removeprefix(b"\xef\xbb\xbf"), events)
+                self._read_line(line.removeprefix(b"\xef\xbb\xbf"), events)
         return events
 
-    def _take(self, line: bytes, events: list[SseEvent]) -> None:
+    def _read_line(self, line: bytes, events: list[SseEvent]) -> None:
         name, _, value = line.partition(b":")
         value = value.removeprefix(b" ")
         if not line:
@@ -60,6 +62,6 @@ class SseParser:
         elif name == b"id" and b"\0" not in value:
             self._id = value.decode(errors="replace")
         elif name == b"retry" and value.isdigit():
-            self.retry = float(value) / 1000
+            self.retry = min(float(value) / 1000, _LONGEST_RETRY)
         if not self._data:
             self._size = 0

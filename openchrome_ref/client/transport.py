@@ -1,58 +1,58 @@
-"""What carries messages to an upstream, and the first such link: a child process's pipes.
+"""What the client's transports have in common.
 
-A link frames, and pairs responses with requests. It lasts for one handshake.
+A transport frames messages, and pairs responses with requests. It lasts for one handshake.
 """
 
-import contextlib
-import math
-import os
-import signal
-import subprocess
+import abc
+import json
 from collections.abc import Awaitable, Callable
 
 import attrs
 import trio
 
 from .. import jsonrpc
+from ..concurrency import PendingRequests
+from ..heads import Headers
 from ..jsonrpc import Id, Json, Request, Response, RpcError
-from ..lines import LineSplitter
-from ..logs import log, redact
-from ..revisions import LATEST, SUBSCRIPTION_KEY
-from ..settings import child_environment
-from ..writer import Writer
-from .http11 import Fields
-from .target import MAX_REPLY, Down, Upstream
+from ..logs import log
+from ..revisions import LATEST, SUBSCRIPTION_KEY, Revision
+from .errors import MAY_HAVE_RUN, ClientError, ErrorResponse, UpstreamDown
+from .target import Upstream
 
-Hear = Callable[[Request], None]
-MAY_HAVE_RUN = "; the request may have run, and was not sent again"
-TOO_LARGE = f"sent a message of more than {MAX_REPLY >> 20} MiB"
-LARGE = 64 * 1024  # Bytes in a request that may meet an upstream's limit.
-FIRST_DELAY, LONGEST_DELAY = 0.1, 10  # Seconds between attempts, doubling.
+OnMessage = Callable[[Request], None]  # Takes a request or a notification from the upstream.
 
-# This waits in the child's process group for its stdin to end, as it does even when we are killed.
-# The child's has ended too by then (2026-07-28, stdio, Shutdown).
-_WATCHDOG = "trap '' TERM; read _; sleep 2; kill 0; sleep 1; kill -9 0"
+MAX_RESPONSE = 80 * 1024 * 1024  # Results, such as screenshots, are far larger than requests.
+TOO_LARGE = f"sent a message of more than {MAX_RESPONSE >> 20} MiB"
+LARGE_REQUEST = 64 * 1024  # A request of more bytes may exceed an upstream's limit.
+_CLEAN_UP_TIME = 4  # Seconds.
 
 
-class Link:
-    name: str  # Of the transport.
-    transport = "http"
-    pushes = True  # Whether anything can come outside the reply to a request.
-    mends = False  # Whether it finds out by itself what became of an upstream that was down.
+class ClientTransport(abc.ABC):
+    """Carries messages to and from an upstream. `run` holds its tasks."""
 
-    def __init__(self, upstream: Upstream) -> None:
+    name: str  # As the specification has it.
+    trace_name = "http"
+    has_one_stream = False  # If so, a message does not show which request it belongs to.
+
+    def __init__(
+        self, upstream: Upstream, on_message: OnMessage, on_gap: Callable[[], None]
+    ) -> None:
+        """`on_message` takes what belongs to no known request.
+
+        `on_gap` is called when notifications may have been missed, and when the transport closes.
+        """
         self.upstream = upstream
         self.revision = LATEST
-        self.hello: Json = {}  # The upstream's account of itself, as `server/discover` gives it.
-        self.session: str | None = None
+        self.session_id: str | None = None
         self.closed = False
-        self.abandoned = -math.inf  # When a request was last cancelled.
-        self.hear: Hear = lambda message: None  # What came outside any request's own stream.
-        self.on_gap: Callable[[], None] = lambda: None  # Notifications may have been missed.
+        self.can_push = True  # Whether messages can arrive outside the response to a request.
+        self.reconnects_itself = False  # Whether it notices when a lost upstream is back.
+        self._is_established = False
+        self._on_message, self._on_gap = on_message, on_gap
         self._scope = trio.CancelScope()
 
-    async def run(self, *, task_status: trio.TaskStatus[RpcError | None]) -> None:
-        """Hold the link's tasks until it is closed. Its start gives the error, if it failed."""
+    async def run(self, *, task_status: trio.TaskStatus[ClientError | None]) -> None:
+        """Run until closed. `nursery.start` returns the error if the transport did not open."""
         try:
             with self._scope:
                 async with trio.open_nursery() as self._nursery:
@@ -60,222 +60,178 @@ class Link:
                         await self._open()
                         task_status.started(None)
                         await trio.sleep_forever()
-                    except RpcError as error:
+                    except ClientError as error:
                         task_status.started(error)
                         self._scope.cancel()
                     finally:
-                        self.closed = True  # The nursery is about to take no more.
+                        self.closed = True  # The nursery accepts no more tasks.
         finally:
-            with trio.move_on_after(4, shield=True):
-                await self._finish()
+            with trio.move_on_after(_CLEAN_UP_TIME, shield=True):
+                await self._clean_up()
 
-    async def _open(self) -> None:
-        pass
+    @abc.abstractmethod
+    async def _open(self) -> None: ...
 
-    async def _finish(self) -> None:
-        pass
+    @abc.abstractmethod
+    async def _clean_up(self) -> None: ...
 
-    async def established(self) -> None:
-        """End a legacy handshake."""
+    @abc.abstractmethod
+    async def request(
+        self, id: int, method: str, data: bytes, headers: Headers, on_message: OnMessage
+    ) -> Json:
+        """Return a request's result. `on_message` takes what is known to belong to the request."""
+
+    @abc.abstractmethod
+    async def send(self, method: str, data: bytes, headers: Headers = ()) -> None:
+        """Send a notification, or the response to the upstream's request of that method."""
+
+    def use_revision(self, revision: Revision) -> None:
+        self.revision = revision
+
+    async def finish_handshake(self) -> None:
+        self._is_established = True
+        if self.revision.legacy:
+            await self._send_initialized()
+
+    async def _send_initialized(self) -> None:
         method = "notifications/initialized"
-        await self.send(method, jsonrpc.request(None, method))
-
-    async def exchange(self, id: int, method: str, data: bytes, fields: Fields, hear: Hear) -> Json:
-        """A request's result. `hear` takes what is known to belong to that request."""
-        raise NotImplementedError
-
-    async def send(self, method: str, data: bytes, fields: Fields = ()) -> None:
-        """Send a notification, or the response to a request of that method."""
-        raise NotImplementedError
+        await self.send(method, jsonrpc.notification(method))
 
     def spawn(self, work: Callable[..., Awaitable[object]], *arguments: object) -> None:
-        """Start work that ends with the link, and whose failure nobody waits to hear."""
+        """Start work that ends with the transport. Nobody waits for its result or its error."""
 
-        async def quietly() -> None:
+        async def run() -> None:
             try:
                 await work(*arguments)
             except RpcError:
                 pass
             except Exception:
-                log.exception("a task of the upstream's link failed")
+                log.exception("a task of the upstream's transport failed")
 
         if not self.closed:
-            self._nursery.start_soon(quietly)
+            self._nursery.start_soon(run)
 
     def close(self) -> None:
         if not self.closed:
             self.closed = True
             self._scope.cancel()
-            self.on_gap()
+            self._on_gap()
 
-    def record(self, direction: str, method: str | None, data: bytes) -> None:
+    def _record(self, direction: str, method: str | None, data: bytes) -> None:
         if trace := self.upstream.trace:
-            trace.record(direction, self.transport, self.revision, method, data, "upstream")
+            trace.record(direction, self.trace_name, self.revision, method, data, "upstream")
 
-    def decode(self, data: bytes, method: str | None = None) -> list[Request | Response]:
-        """The messages in a line, an event or a body. One that is invalid becomes an error."""
-        self.record("in", method, data)
-        value = None
+    def _decode(self, data: bytes, method: str | None = None) -> list[Request | Response]:
+        """Return the messages in a line, an event or a body. Invalid data becomes an error."""
+        self._record("in", method, data)
         try:
             value = jsonrpc.loads(data)
-            return [jsonrpc.parse(part) for part in (value if type(value) is list else [value])]
+            return [_parse(part) for part in (value if type(value) is list else [value])]
         except RpcError as error:
-            id = value.get("id") if type(value) is dict and "method" not in value else None
-            failure = self.upstream.failure(f"sent what is not MCP ({error}): {excerpt(data)}")
-            return [Response(id if type(id) is int else None, failure)]
-
-    def deliver(self, hear: Hear, message: Request) -> None:
-        """A message that cannot be handled must not take the link with it."""
-        try:
-            hear(message)
-        except Exception:
-            log.exception("the upstream's %s was dropped", message.method)
+            failure = self.upstream.failure(f"sent what is not MCP ({error})", quoting=data)
+            return [Response(_response_id(data), failure)]
 
 
-def excerpt(data: bytes) -> str:
-    return " ".join(redact(data[:4000].decode(errors="replace")).split())[:300]
+def _parse(value: object) -> Request | Response:
+    message = jsonrpc.parse(value)
+    if isinstance(message, Response) and isinstance(message.outcome, RpcError):
+        return Response(message.id, ErrorResponse.of(message.outcome))
+    return message
+
+
+def _response_id(data: bytes) -> int | None:
+    """Return the id of an invalid response, if a lenient reading finds one."""
+    try:
+        value = json.loads(data.decode(errors="replace"))
+    except (ValueError, RecursionError):
+        return None
+    id = value.get("id") if type(value) is dict and "method" not in value else None
+    return id if type(id) is int else None
+
+
+def deliver(on_message: OnMessage, message: Request) -> None:
+    """Pass a message on. One that cannot be handled is dropped, and the transport stays open."""
+    try:
+        on_message(message)
+    except Exception as error:
+        log.warning("the upstream's %s was dropped: %r", message.method, error)
 
 
 @attrs.define
-class _Waiting:
-    hear: Hear
+class _SentRequest:
+    """What a single stream must remember of a request until its response comes."""
+
+    method: str
     size: int
-    outcome: Json | RpcError | None = None
-    answered: trio.Event = attrs.Factory(trio.Event)
-
-    def settle(self, outcome: Json | RpcError) -> None:
-        if self.outcome is None:
-            self.outcome = outcome
-            self.answered.set()
+    on_message: OnMessage
 
 
-class Pipe(Link):
-    """A link on which everything comes back in one stream."""
+class SingleStreamTransport(ClientTransport):
+    """A transport on which all of the upstream's messages arrive in one stream."""
 
-    def __init__(self, upstream: Upstream) -> None:
-        super().__init__(upstream)
-        self._waiting: dict[Id | None, _Waiting] = {}
-        self._cause = "was disconnected"
+    has_one_stream = True
 
-    async def exchange(self, id: int, method: str, data: bytes, fields: Fields, hear: Hear) -> Json:
-        if self.closed:
-            raise self.upstream.failure(self._cause, Down)
-        waiting = self._waiting[id] = _Waiting(hear, len(data))
-        try:
-            await self.send(method, data)
-            await waiting.answered.wait()
-        finally:
-            del self._waiting[id]
-        if isinstance(waiting.outcome, RpcError):
-            raise waiting.outcome
-        return waiting.outcome or {}
+    def __init__(
+        self, upstream: Upstream, on_message: OnMessage, on_gap: Callable[[], None]
+    ) -> None:
+        super().__init__(upstream, on_message, on_gap)
+        self._pending = PendingRequests[Json]()
+        self._sent: dict[Id | None, _SentRequest] = {}
 
-    def _take(self, data: bytes) -> None:
-        for message in self.decode(data):
+    async def request(
+        self, id: int, method: str, data: bytes, headers: Headers, on_message: OnMessage
+    ) -> Json:
+        with self._pending.expect(id) as response:
+            self._sent[id] = _SentRequest(method, len(data), on_message)
+            try:
+                await self.send(method, data)
+                return await response.result()
+            finally:
+                self._sent.pop(id, None)
+
+    def _receive(self, data: bytes) -> None:
+        for message in self._decode(data):
             if isinstance(message, Response):
                 self._settle(message)
-                continue
-            match message.params:
-                case {"requestId": int(id)} if self.revision.stateless:  # A subscription's end.
-                    self._settle(Response(id, {}))
-                case {"_meta": dict(meta)} if type(meta.get(SUBSCRIPTION_KEY)) is int:
-                    if waiting := self._waiting.get(meta[SUBSCRIPTION_KEY]):
-                        self.deliver(waiting.hear, message)
-                case _:
-                    self.deliver(self.hear, message)
+            elif self._ends_subscription(message):
+                self._settle(Response(message.params["requestId"], {}))
+            else:
+                self._route(message)
+
+    def _ends_subscription(self, message: Request) -> bool:
+        """On stdio, a server ends a `subscriptions/listen` by cancelling it."""
+        id = message.params.get("requestId")
+        if message.method != "notifications/cancelled" or type(id) is not int:
+            return False
+        return id in self._sent and self._sent[id].method == "subscriptions/listen"
+
+    def _route(self, message: Request) -> None:
+        meta = message.params.get("_meta")
+        subscription = meta.get(SUBSCRIPTION_KEY) if type(meta) is dict else None
+        if type(subscription) is not int:
+            deliver(self._on_message, message)
+        elif sent := self._sent.get(subscription):
+            deliver(sent.on_message, message)
 
     def _settle(self, response: Response) -> None:
-        waiting, outcome = self._waiting.get(response.id), response.outcome
-        if response.id is None and isinstance(outcome, RpcError):
-            # What we send is valid, so a request that could not be read was too large.
-            if outcome.code in (jsonrpc.PARSE_ERROR, jsonrpc.INVALID_REQUEST):
-                large = [w for w in self._waiting.values() if w.size > LARGE and w.outcome is None]
-                waiting = max(large, key=lambda w: w.size, default=None)
-            if not waiting:
+        id, outcome = response.id, response.outcome
+        if id is None and isinstance(outcome, RpcError):
+            id = self._unreadable_request(outcome)
+            if id is None:
                 log.warning("ignored: %s", outcome)
-        if waiting:
-            waiting.settle(outcome)
+        self._sent.pop(id, None)
+        self._pending.settle(id, outcome)
 
-    def _end(self, cause: str) -> None:
-        self._cause = cause
-        self.close()
+    def _unreadable_request(self, error: RpcError) -> Id | None:
+        """Return the request that an error without an id is about, if that can be known."""
+        if error.code not in (jsonrpc.PARSE_ERROR, jsonrpc.INVALID_REQUEST):
+            return None
+        # Every request that this client sends is valid, so an unreadable one was too large.
+        large = [id for id, sent in self._sent.items() if sent.size > LARGE_REQUEST]
+        return max(large, key=lambda id: self._sent[id].size, default=None)
 
-    def close(self) -> None:
-        super().close()
-        cause = self._cause + (MAY_HAVE_RUN if self.hello else "")
-        for waiting in self._waiting.values():
-            waiting.settle(self.upstream.failure(cause, Down))
-
-
-class Child(Pipe):
-    name = transport = "stdio"
-
-    def __init__(self, upstream: Upstream) -> None:
-        super().__init__(upstream)
-        self._processes: list[trio.Process] = []
-
-    async def _open(self) -> None:
-        start, pipe, nothing = trio.lowlevel.open_process, subprocess.PIPE, subprocess.DEVNULL
-        env = child_environment()
-        try:
-            command = self.upstream.command
-            child = await start(command, stdin=pipe, stdout=pipe, env=env, process_group=0)
-            self._processes.append(child)
-            watchdog = await start(
-                ["/bin/sh", "-c", _WATCHDOG],
-                stdin=pipe,
-                stdout=nothing,
-                stderr=nothing,
-                env={"PATH": os.defpath},
-                process_group=child.pid,
-            )
-            self._processes.append(watchdog)
-        except OSError as error:
-            raise self.upstream.failure(f"cannot be started ({error.strerror})", Down) from None
-        assert isinstance(child.stdin, trio.lowlevel.FdStream)
-        # If it stops reading, it has until the end of its output to say why.
-        self._outlet = Writer(child.stdin.fileno(), self._nursery, lambda: None)
-        self.spawn(self._read, child)
-        self.spawn(self._await_exit, child)
-
-    async def _read(self, child: trio.Process) -> None:
-        assert child.stdout
-        lines, data = LineSplitter(MAX_REPLY), b"more"
-        while data:
-            data = bytes(await child.stdout.receive_some(256 * 1024))
-            for line in lines.feed(data):
-                if line is None:  # Nothing says whose reply that was.
-                    return self._end(TOO_LARGE)
-                self._take(line)
-        with trio.move_on_after(0.5):
-            await child.wait()
-        code = child.returncode
-        self._end("closed its stdout" if code is None else f"exited with status {code}")
-
-    async def _await_exit(self, child: trio.Process) -> None:
-        code = await child.wait()
-        await trio.sleep(0.5)  # The end of its output comes first, unless its own child holds it.
-        self._end(f"exited with status {code}")
-
-    async def send(self, method: str, data: bytes, fields: Fields = ()) -> None:
-        if self._outlet.queued > MAX_REPLY:
-            raise self.upstream.failure("does not read its stdin; the message was not sent")
+    def close(self, cause: str = "was disconnected") -> None:
         if not self.closed:
-            self.record("out", method, data)
-            self._outlet.write(data + b"\n")
-
-    async def _finish(self) -> None:
-        if not self._processes:
-            return
-        child = self._processes[0]
-        for process in self._processes:
-            assert process.stdin
-            await process.stdin.aclose()
-        with trio.move_on_after(3):
-            await child.wait()
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(child.pid, signal.SIGKILL)
-        assert child.stdout
-        await child.stdout.aclose()
-        for process in self._processes:
-            await process.wait()
+            cause += MAY_HAVE_RUN if self._is_established else ""
+            self._pending.close(lambda: self.upstream.failure(cause, UpstreamDown))
+            super().close()

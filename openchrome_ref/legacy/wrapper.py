@@ -9,7 +9,7 @@ from typing import Any
 
 import trio
 
-from .. import dispatch, jsonrpc, mcp_headers
+from .. import dispatch, jsonrpc, mcp_headers, translate
 from ..dispatch import Answer, Dispatcher
 from ..handler import Call, Envelope, Principal, Responder, Trace
 from ..jsonrpc import Json, Request, Response, RpcError
@@ -236,11 +236,20 @@ def _build_call(
         envelope,
         responder,
         revision,
-        session.capabilities if session else {},
+        _capabilities_for(request, session) if session else {},
         session.client if session else {},
         session.log_level if session else None,
         session or envelope.principal,
     )
+
+
+def _capabilities_for(request: Request, session: Session) -> Json:
+    """A bridge's session serves calls with different capabilities, and names what each lacks."""
+    meta = request.params.get("_meta")
+    match meta.get(translate.NEWER_KEY) if type(meta) is dict else None:
+        case {"withoutCapabilities": list(names)}:
+            return translate.without(session.capabilities, *names)
+    return session.capabilities
 
 
 def _delete(request: HttpRequest, session: Session | None) -> None:

@@ -1,4 +1,4 @@
-"""What crosses the bridge between the eras, and what keeps its hosts apart."""
+"""What crosses the bridge between legacy and stateless sides, and what keeps its hosts apart."""
 
 import concurrent.futures
 import json
@@ -34,15 +34,15 @@ def retry(asked):
     return {"requestState": asked["requestState"], "inputResponses": answers}
 
 
-def no_question(method, params):
-    raise AssertionError(f"another's question: {params}")
+def never_asked(method, params):
+    raise AssertionError(f"another call's input request: {params}")
 
 
-@pytest.mark.parametrize("near", ERAS)
-def test_what_the_bridge_never_heard_of_crosses(servers, near):
+@pytest.mark.parametrize("host_revision", ERAS)
+def test_what_the_bridge_does_not_know_crosses(servers, host_revision):
     capabilities = {"extensions": APPS, "experimental": {"y": {}}}
-    host = stdio_host(servers, "--", *SCRIPTED, revision=near, capabilities=capabilities)
-    hello = host.request("server/discover") if near == MODERN else host.hello
+    host = stdio_host(servers, "--", *SCRIPTED, revision=host_revision, capabilities=capabilities)
+    hello = host.request("server/discover") if host_revision == MODERN else host.hello
     assert hello["instructions"] == "Be brief."
     assert hello["capabilities"] == {
         "tools": {"listChanged": True},
@@ -75,15 +75,17 @@ def test_what_cannot_reach_the_host_is_named_once(servers):
     ]
 
 
-@pytest.mark.parametrize("near", ERAS)
-def test_an_upstreams_other_requests_are_answered(servers, near):
-    host = stdio_host(servers, "--", *SCRIPTED, revision=near, answer=lambda *_: {"own": 1})
+@pytest.mark.parametrize("host_revision", ERAS)
+def test_an_upstreams_other_requests_are_answered(servers, host_revision):
+    host = stdio_host(
+        servers, "--", *SCRIPTED, revision=host_revision, answer=lambda *_: {"own": 1}
+    )
     pong, unknown, undeclared = (
         json.loads(host.text("say", messages=[{"id": 1, "method": method}]))[0]
-        for method in ("ping", "acme/question", "roots/list")
+        for method in ("ping", "acme/request", "roots/list")
     )
     assert pong["result"] == {}
-    assert unknown.get("result") == ({"own": 1} if near == LEGACY else None)
+    assert unknown.get("result") == ({"own": 1} if host_revision == LEGACY else None)
     assert undeclared["error"]["code"] == -32601
 
 
@@ -94,7 +96,7 @@ def test_a_worker_with_no_stream_is_not_said_to_have_subscriptions(servers, work
     assert refusal(host.request, "resources/subscribe", uri="a:b").code == -32602
 
 
-# A legacy upstream's questions, for a stateless host
+# A legacy upstream's input requests, for a stateless host
 
 
 def test_a_held_call_goes_on_only_for_its_own_fresh_state(servers):
@@ -118,10 +120,12 @@ def test_a_call_is_held_for_a_bounded_time(servers):
     assert "given up" in refusal(ask, host, **retry(asked)).message
 
 
-@pytest.mark.parametrize("far", ERAS)
+@pytest.mark.parametrize("upstream_revision", ERAS)
 @pytest.mark.parametrize("transport", ["stdio", "http"])
-def test_hosts_get_only_their_own_questions_progress_and_logs(servers, far, transport):
-    flags = ("--protocol", far)
+def test_hosts_get_only_their_own_input_requests_progress_and_logs(
+    servers, upstream_revision, transport
+):
+    flags = ("--protocol", upstream_revision)
     words = child(*flags) if transport == "stdio" else [upstream(servers, *flags).url]
     bridge = http_bridge(servers, "--max-upstreams", "5", *words)
 
@@ -131,7 +135,7 @@ def test_hosts_get_only_their_own_questions_progress_and_logs(servers, far, tran
             events = host.standing_stream()  # It keeps the session from making room.
         for _ in range(2):
             assert "accept" in host.text("test_elicitation", message=me)
-        assert [question["params"]["message"] for question in host.asked] == [me] * 2
+        assert [request["params"]["message"] for request in host.asked] == [me] * 2
         host.request("tools/call", name="test_tool_with_progress", _meta={"progressToken": 1})
         assert [message["params"]["progress"] for message in host.heard] == [0, 50, 100]
         host.heard.clear()
@@ -147,7 +151,7 @@ def test_hosts_get_only_their_own_questions_progress_and_logs(servers, far, tran
     assert bridge.client().gauge("upstreams") <= 5
 
 
-def test_each_session_has_a_process_and_calls_that_cannot_ask_share_one(servers):
+def test_each_session_has_a_process_and_stateless_calls_share_one(servers):
     bridge = http_bridge(servers, "--max-upstreams", "3", "--", *SCRIPTED)
     first, second = bridge.client(LEGACY), bridge.client(LEGACY)
     pids = [host.text("pid") for host in (first, second, bridge.client(), bridge.client(), first)]
@@ -164,12 +168,12 @@ def test_each_session_has_a_process_and_calls_that_cannot_ask_share_one(servers)
 
 def test_a_call_that_was_given_up_asks_nobody_else(servers):
     bridge = http_bridge(servers, "--hold-timeout", "50ms", "--", *SCRIPTED)
-    host, other = bridge.client(MODERN, ASKABLE), bridge.client(MODERN, ASKABLE, no_question)
-    pid, question = host.text("pid"), {"id": 1, "method": "roots/list"}
-    asked = host.request("tools/call", name="say", arguments={"messages": [question]})
+    host, other = bridge.client(MODERN, ASKABLE), bridge.client(MODERN, ASKABLE, never_asked)
+    pid, request = host.text("pid"), {"id": 1, "method": "roots/list"}
+    asked = host.request("tools/call", name="say", arguments={"messages": [request]})
     assert asked["resultType"] == "input_required"
     wire.until(lambda: not host.gauge("calls_held"))
-    assert other.text("pid") != pid
+    assert other.text("pid") == pid
 
 
 def test_a_stateless_hosts_disconnect_cancels_a_legacy_call(servers):
@@ -183,7 +187,7 @@ def test_a_stateless_hosts_disconnect_cancels_a_legacy_call(servers):
     wire.until(lambda: host.text("state", name="a") == "cancelled")
 
 
-def test_mirrored_parameters_are_checked_on_the_host_face(servers):
+def test_mirrored_parameters_are_checked_on_the_hosts_side(servers):
     host = http_bridge(servers, *child(*OLD)).client()
     message = host.message("tools/call", name="test_custom_headers", arguments={"region": "eu"})
     assert host.send(message, {"Mcp-Param-Region": "us"}).json()["error"]["code"] == -32020
@@ -193,10 +197,10 @@ def test_mirrored_parameters_are_checked_on_the_host_face(servers):
 # Tasks
 
 
-@pytest.mark.parametrize("near", ERAS)
-def test_a_task_is_followed_for_a_host_that_has_none(servers, near):
+@pytest.mark.parametrize("host_revision", ERAS)
+def test_a_task_is_followed_for_a_host_that_has_none(servers, host_revision):
     bridge = http_bridge(servers, upstream(servers).url)
-    host = bridge.client(near, ASKABLE, agree)
+    host = bridge.client(host_revision, ASKABLE, agree)
     assert text_of(host.call("failing_job")) == "The job failed on purpose"
     assert refusal(host.call, "protocol_error_job").message == "The job broke on purpose"
     assert host.text("confirm_delete", filename="a") == "Deleted a"
@@ -230,14 +234,19 @@ def test_a_host_with_tasks_gets_them_and_their_notifications(servers):
 # API keys
 
 
-@pytest.mark.parametrize("far", ERAS)
-def test_keys_keep_their_scopes_and_their_state(servers, tmp_path, far):
+@pytest.mark.parametrize("upstream_revision", ERAS)
+def test_keys_keep_their_scopes_and_their_state(servers, tmp_path, upstream_revision):
     store = {"OPENCHROME_API_KEYS_PATH": str(tmp_path / "keys")}
     keys = [
         wire.cli("admin", "keys", "create", "--tenant", tenant, "--scope", scope, **store).stdout
         for tenant, scope in (("a", "write"), ("b", "read"))
     ]
-    bridge = http_bridge(servers, upstream(servers, "--protocol", far).url, **store)
+    bridge = http_bridge(
+        servers,
+        upstream(servers, "--protocol", upstream_revision).url,
+        "--shared-upstream",
+        **store,
+    )
     writer, reader = (bridge.client(MODERN, ASKABLE | wire.TASKS, token=k.strip()) for k in keys)
     assert "requires scope 'write'" in text_of(reader.call("touch"))
     assert reader.text("echo", text="hi") == "hi"
@@ -247,23 +256,23 @@ def test_keys_keep_their_scopes_and_their_state(servers, tmp_path, far):
     again = retry(ask(writer))
     assert "another caller" in refusal(ask, reader, **again).message
     assert "accept" in text_of(ask(writer, **again))
-    if far == MODERN:
+    if upstream_revision == MODERN:
         id = writer.call("slow_compute", seconds=600)["taskId"]
         assert "Unknown task" in refusal(reader.request, "tasks/get", taskId=id).message
         assert writer.request("tasks/get", taskId=id)["status"] == "working"
 
 
-# Legacy on both faces
+# Legacy on both sides
 
 
 @pytest.mark.parametrize("transport", ["stdio", "http"])
-def test_cancelling_a_call_withdraws_its_question(servers, transport):
+def test_cancelling_a_call_withdraws_its_input_request(servers, transport):
     words = child(*OLD) if transport == "stdio" else [upstream(servers, *OLD).url]
     host = stdio_host(servers, *words, capabilities=ASKABLE)
     host.send(call := host.message("tools/call", name="test_sampling", arguments={"prompt": "?"}))
-    question = next(host)
+    request = next(host)
     host.notify("notifications/cancelled", requestId=call["id"])
-    assert next(host)["params"] == {"requestId": question["id"]}
+    assert next(host)["params"] == {"requestId": request["id"]}
     assert host.text("echo", text="next") == "next"
 
 

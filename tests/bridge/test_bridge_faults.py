@@ -10,6 +10,7 @@ import wire
 from bridging import (
     HOST_TOKEN,
     SCRIPTED,
+    STATE_GONE,
     TOKEN,
     Worker,
     awaited,
@@ -80,9 +81,9 @@ def test_an_upstream_of_a_later_revision_gets_no_initialize(servers, worker):
     assert not worker.sent("initialize")
 
 
-@pytest.mark.parametrize("vice", ["banner", "silent", "dies"])
-def test_a_process_that_takes_the_probe_badly(servers, vice):
-    host = stdio_host(servers, "--", *SCRIPTED, vice)
+@pytest.mark.parametrize("fault", ["banner", "silent", "dies"])
+def test_a_process_that_takes_the_probe_badly(servers, fault):
+    host = stdio_host(servers, "--", *SCRIPTED, fault)
     assert "pid" in host.tools()
 
 
@@ -95,10 +96,11 @@ def test_a_pinned_revision_is_the_only_one_spoken(servers, worker):
     assert host.process.logged("speaks 2025-03-26 over stdio")
 
 
-def test_a_404_starts_a_new_session_and_is_retried_once(servers, worker):
+def test_a_404_starts_a_new_session(servers, worker):
     worker.session = "first"
     host = stdio_host(servers, worker.url)
     worker.session = "second"
+    assert STATE_GONE in refusal(host.call, "echo", text="hi").message
     assert host.text("echo", text="hi") == "hi"
     sessions = {
         method: [seen.headers["Mcp-Session-Id"] for seen in worker.sent(method)]
@@ -107,9 +109,9 @@ def test_a_404_starts_a_new_session_and_is_retried_once(servers, worker):
     assert sessions == {"initialize": [None, None], "tools/call": ["first", "second"]}
     awaited(host, host, LIST_CHANGED)
 
-    worker.script["tools/call"] = lambda exchange, message: exchange.reply(404)
-    assert "HTTP 404" in refusal(host.call, "echo", text="hi").message
-    assert len(worker.sent("tools/call")) == 4
+    worker.script["prompts/get"] = lambda exchange, message: exchange.reply(404)
+    assert "HTTP 404" in refusal(host.request, "prompts/get", name="a").message
+    assert len(worker.sent("prompts/get")) == 2  # It only reads, so it was sent again, once.
 
     host.tools()
     host.process.popen.stdin.close()
@@ -154,13 +156,13 @@ def test_a_worker_moves_to_the_stateless_revision_and_back(servers, worker):
     assert sum("the host speaks" in line for line in host.process.log) == 2
 
 
-@pytest.mark.parametrize("near", ERAS)
+@pytest.mark.parametrize("host_revision", ERAS)
 @pytest.mark.parametrize(
     ("before", "after"), [(LEGACY, LEGACY), (LEGACY, MODERN), (MODERN, LEGACY)]
 )
-def test_an_upstream_dies_and_comes_back(servers, near, before, after):
+def test_an_upstream_dies_and_comes_back(servers, host_revision, before, after):
     daemon = upstream(servers, "--protocol", before, port=(port := wire.free_port()))
-    host = stdio_host(servers, daemon.url, revision=near)
+    host = stdio_host(servers, daemon.url, revision=host_revision)
     host.listen(toolsListChanged=True, resourceSubscriptions=[WATCHED])
     calls = [host.message("tools/call", name="work", arguments={"name": name}) for name in "ab"]
     for call in calls:
@@ -177,6 +179,8 @@ def test_an_upstream_dies_and_comes_back(servers, near, before, after):
     awaited(host, host, LIST_CHANGED)
     awaited(host, host, "notifications/resources/updated")
     assert host.text("state", name="a") == "unknown"
+    if before == LEGACY:
+        assert STATE_GONE in refusal(host.call, "touch").message
     host.call("touch")
     awaited(host, host, "notifications/resources/updated")
 
@@ -230,6 +234,7 @@ def test_a_child_that_exits_is_started_again(servers):
     first, helper = host.text("pid"), host.text("helper")  # The helper keeps the pipe open.
     assert "exited with status 7" in refusal(host.call, "exit").message
     awaited(host, host, LIST_CHANGED)
+    assert STATE_GONE in refusal(host.call, "pid").message
     assert host.text("pid") != first
     wire.until(lambda: not alive(helper))
 

@@ -14,27 +14,31 @@ PAGED = ("--page-size", "20")
 
 
 @pytest.fixture(scope="module", params=REVISIONS)
-def far(request):
+def upstreams(request):
     """A daemon of one revision, and a bridge on HTTP in front of a stdio server of the same."""
     started, flags = Servers(), ("--protocol", request.param, "--strict", *PAGED)
     yield request.param, upstream(started, *flags), http_bridge(started, *child(*flags))
     started.stop()
 
 
-@pytest.mark.parametrize("near", REVISIONS)
-@pytest.mark.parametrize("face", ["stdio", "http"])
-def test_a_pair(servers, far, near, face):
-    revision, daemon, bridge = far
-    if face == "stdio":
+@pytest.mark.parametrize("host_revision", REVISIONS)
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+def test_a_pair(servers, upstreams, host_revision, transport):
+    revision, daemon, bridge = upstreams
+    if transport == "stdio":
         able = {"capabilities": wire.ASKABLE, "answer": wire.agree}
-        host = stdio_host(servers, daemon.url, "--protocol", near, revision=near, **able)
+        host = stdio_host(
+            servers, daemon.url, "--protocol", host_revision, revision=host_revision, **able
+        )
         bridge = host.process
     else:
-        host = bridge.client(near, wire.ASKABLE, wire.agree)
-    older = min(near, revision)
-    for check in (lists, content, errors, progress_and_logs, questions, cancellation, changes):
+        host = bridge.client(host_revision, wire.ASKABLE, wire.agree)
+    older = min(host_revision, revision)
+    for check in (lists, content, errors, progress_and_logs, input_requests, cancellation, changes):
         check(host, older)
-    assert f"speaks {revision} over" in bridge.logged(f"the host speaks {near} over {face};")
+    assert f"speaks {revision} over" in bridge.logged(
+        f"the host speaks {host_revision} over {transport};"
+    )
 
 
 def lists(host, older):
@@ -99,7 +103,7 @@ def progress_and_logs(host, older):
     host.heard.clear()
 
 
-def questions(host, older):
+def input_requests(host, older):
     assert host.text("test_sampling", prompt="?") == "LLM response: Paris"
     assert "file:///project" in host.text("test_input_required_result_list_roots")
     if older >= "2025-06-18":
@@ -119,7 +123,10 @@ def cancellation(host, older):
     if isinstance(host, wire.Stdio):
         host.send(message)
     elif host.revision == MODERN and older != MODERN:
-        return  # The next call goes to another process, which cannot tell; see the pool's tests.
+        # A call that could answer input requests would have the process to itself.
+        host = wire.Http(host.url, host.token, MODERN)
+        message = host.message("tools/call", name="work", arguments={"name": name})
+        (connection := host.socket()).sendall(host.raw(message))
     else:
         (connection := host.socket()).sendall(host.raw(message))
     wire.until(lambda: host.text("state", name=name) == "running")

@@ -4,7 +4,7 @@ import json
 
 import pytest
 import wire
-from bridging import running_worker
+from bridging import as_stateless, running_worker
 from conftest import TOKEN
 
 worker = pytest.fixture(running_worker)
@@ -42,6 +42,14 @@ def test_a_401_says_what_the_upstream_asked_for(daemon):
     assert "it asks for Bearer" in done.stderr
 
 
+def test_a_call_that_needs_input_is_a_failure(worker):
+    needs_input = {"resultType": "input_required", "requestState": "later"}
+    worker.script["*"] = as_stateless(tools_call=lambda params: needs_input)
+    done = wire.cli("call", worker.url, "tool")
+    assert (done.returncode, json.loads(done.stdout)) == (1, needs_input)
+    assert "did not finish" in done.stderr
+
+
 def test_a_header_beats_the_token(worker):
     words = ("call", worker.url, "-H", "authorization: Basic ${PAIR}")
     assert wire.cli(*words, PAIR="YTpi\n", OPENCHROME_UPSTREAM_TOKEN=TOKEN).returncode == 0
@@ -56,6 +64,12 @@ def test_a_header_beats_the_token(worker):
         (["bridge", "npx"], "a command comes after --"),
         (["bridge", "http://127.0.0.1:port/"], "the URL is not valid"),
         (["bridge", "http://me:hush@127.0.0.1/"], "not a URL"),
+        (["bridge", "http://me:hush/more@127.0.0.1/"], "the URL is not valid"),
+        (["call", "ftp://me:hush@127.0.0.1/"], "begins with http://"),
+        (["bridge", "URL", "http://me:hush@127.0.0.1/"], "unrecognized arguments"),
+        (["call", "URL", "echo", "{}", "http://me:hush@127.0.0.1/"], "one word too many"),
+        (["bridge", "URL", "--header", "Bearer hush: 1"], "HTTP cannot carry"),
+        (["bridge", "--upstream-credentials", "file", "--", "cat"], "not a command"),
         (["bridge", "URL", "--header", "hush"], "'Name: value'"),
         (["bridge", "URL", "--header", "A: ${NOT_SET}"], "${NOT_SET}, which is not set"),
         (["bridge", "URL", "--header", "A: hush\r\nB: c"], "HTTP cannot carry"),

@@ -174,12 +174,12 @@ def outcome(reader, data):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_remembered_and_fresh_parses_agree_and_end_where_h11_does(seed):
-    rng, remembering, again = random.Random(seed), heads.HeadReader(), 0
+    rng, remembering, again = random.Random(seed), heads.HeadReader(heads.parse), 0
     some, last = [some_head(rng) for _ in range(30)], {}
     for raw in rng.choices(some, k=300):
         data = raw + rng.choice((b"", b"abc", b"\r\n\r\n", raw))
         head = outcome(remembering, data)
-        assert head == outcome(heads.HeadReader(), data)
+        assert head == outcome(heads.HeadReader(heads.parse), data)
         assert outcome(remembering, raw[:-1]) is None
         if isinstance(head, heads.RequestHead):
             parser = h11.Connection(h11.SERVER)

@@ -21,16 +21,22 @@ EVERYTHING = {
 }
 
 
-def typescript_client(era, words, calls):
+def typescript_client(kind, words, calls):
     program, *arguments = *wire.COMMAND, "bridge", *words
     target = {"command": program, "args": arguments, "env": wire.environment()}
-    script = [node(), str(PEERS / "bridged_client.mjs"), era, json.dumps(target), json.dumps(calls)]
+    script = [
+        node(),
+        str(PEERS / "bridged_client.mjs"),
+        kind,
+        json.dumps(target),
+        json.dumps(calls),
+    ]
     done = subprocess.run(script, capture_output=True, text=True, timeout=4 * wire.PATIENCE)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout), done.stderr
 
 
-@pytest.mark.parametrize("era", ["legacy", "modern"])
+@pytest.mark.parametrize("kind", ["legacy", "modern"])
 @pytest.mark.parametrize(
     ("mode", "path", "name"),
     [
@@ -39,14 +45,14 @@ def typescript_client(era, words, calls):
         ("sse", "/sse", "HTTP+SSE"),
     ],
 )
-def test_server_everything(servers, era, mode, path, name):
+def test_server_everything(servers, kind, mode, path, name):
     program, script = node_program("mcp-server-everything")
     words = ["--", program, script, mode]
     if path:
         command = [program, "--import", str(PEERS / "on_loopback.mjs"), script]
         words = [servers.spawn(mode, command=command).url + path]
     calls = {tool: arguments for tool, (arguments, _) in EVERYTHING.items()}
-    report, log = typescript_client(era, words, calls)
+    report, log = typescript_client(kind, words, calls)
     assert f"speaks 2025-11-25 over {name}" in log
     assert report["progress"] >= 2  # The client may drop the last, which comes with the result.
     for tool, (_, expected) in EVERYTHING.items():

@@ -1,4 +1,4 @@
-"""What the conformance suite runs for its client scenarios: `client`, put through each one."""
+"""What the conformance suite runs for its client scenarios: the `client` package."""
 
 import json
 import os
@@ -6,9 +6,9 @@ import sys
 
 import trio
 
-from openchrome_ref.client import tools as calling
-from openchrome_ref.client.connection import Caller, Client
-from openchrome_ref.client.target import Options, Upstream
+from openchrome_ref.client.connector import Connector
+from openchrome_ref.client.routing import Caller
+from openchrome_ref.client.target import Upstream, UpstreamOptions
 
 SCENARIO = os.environ["MCP_CONFORMANCE_SCENARIO"]
 CONTEXT = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))
@@ -17,19 +17,18 @@ CONTEXT = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))
 class User(Caller):
     """Accepts each form as its defaults fill it in, which is a host's part."""
 
-    may_ask = True
+    may_be_asked = True
 
-    async def ask(self, question):
-        fields = question.params["requestedSchema"]["properties"]
+    async def answer(self, request):
+        fields = request.params["requestedSchema"]["properties"]
         content = {name: field["default"] for name, field in fields.items()}
         return {"action": "accept", "content": content}
 
 
-async def exercise(client):
-    link = await client.connect()
+async def exercise(connection):
 
     async def request(method, /, **params):
-        return await calling.request(client, link, method, params, client.owner)
+        return await connection.request(method, params, connection.owner)
 
     tools = (await request("tools/list"))["tools"]
     calls = [{"name": tool["name"], "arguments": {"a": 2, "b": 3}} for tool in tools]
@@ -55,9 +54,9 @@ async def exercise(client):
 async def main():
     user = User({"elicitation": {}, "sampling": {}, "roots": {}})
     async with trio.open_nursery() as nursery:
-        client = Client(Upstream(sys.argv[-1], (), Options()), nursery, user, private=True)
-        await exercise(client)
-        client.close()
+        connector = Connector(Upstream.parse(sys.argv[-1], (), UpstreamOptions()), nursery, user)
+        await exercise(await connector.connect())
+        connector.close()
 
 
 trio.run(main)

@@ -1,4 +1,4 @@
-"""A hand-written legacy stdio server. Each word on its command line is a vice that it has."""
+"""A hand-written legacy stdio server. Each word on its command line is a fault that it has."""
 
 import json
 import os
@@ -7,9 +7,9 @@ import subprocess
 import sys
 import time
 
-VICES = sys.argv[1:]
+FAULTS = sys.argv[1:]
 APPS = {"io.modelcontextprotocol/ui": {"mimeTypes": ["text/html;profile=mcp-app"]}}
-seen = []
+seen, notes = [], []
 
 
 def send(**message):
@@ -23,21 +23,31 @@ def call(name, arguments):
         case "say":  # Send any messages, and return the answers to those that are requests.
             for message in arguments["messages"]:
                 send(**message)
-            return [json.loads(input()) for message in arguments["messages"] if "id" in message]
+            requests = [message for message in arguments["messages"] if "id" in message]
+            return [json.loads(sys.stdin.readline() or "null") for _ in requests]
+        case "note":  # Keep state, slowly enough for calls to overlap.
+            time.sleep(0.05)
+            notes.append(arguments["text"])
+            return notes
+        case "ask_late":  # Ignore the cancellation, which is the next line, and then ask.
+            send(method="acme/running")
+            input()
+            send(id="late", method="elicitation/create", params=arguments)
+            return None
         case "helper":
             return subprocess.Popen(["sleep", "600"], stdin=subprocess.DEVNULL).pid
     return {"pid": os.getpid(), "seen": seen, "environment": dict(os.environ)}[name]
 
 
-if "banner" in VICES:
+if "banner" in FAULTS:
     print("Server ready!", flush=True)
 for line in sys.stdin:
     seen.append(message := json.loads(line))
     method, params, id = message.get("method"), message.get("params", {}), message.get("id")
     if method == "server/discover":
-        if "dies" in VICES:
+        if "dies" in FAULTS:
             sys.exit(1)
-        if "silent" not in VICES:
+        if "silent" not in FAULTS:
             send(id=id, error={"code": -32602, "message": "Invalid request parameters"})
     elif method == "initialize":
         capabilities = {"tools": {}, "logging": {}, "extensions": APPS, "experimental": {"x": {}}}
@@ -51,8 +61,10 @@ for line in sys.stdin:
     elif method == "tools/call":
         value = call(params["name"], params.get("arguments"))
         send(id=id, result={"content": [{"type": "text", "text": json.dumps(value)}]})
+    elif method == "acme/nan":
+        send(id=id, result={"value": float("nan")})
     elif method and id is not None:
         send(id=id, result={"got": params})
-if "stubborn" in VICES:
+if "stubborn" in FAULTS:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     time.sleep(600)

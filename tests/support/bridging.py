@@ -4,6 +4,7 @@ import collections
 import contextlib
 import http.server
 import json
+import re
 import socket
 import sys
 import threading
@@ -15,6 +16,7 @@ from programs import PEERS
 FIXTURES = ["--toolset", "fixtures", "--toolset", "extras:tools"]
 TOKEN = "the-token-of-the-upstream"
 HOST_TOKEN = "the-token-of-the-host"
+STATE_GONE = "its state is gone. This call did not run"
 SCRIPTED = [sys.executable, str(PEERS / "scripted_server.py")]
 
 
@@ -43,6 +45,12 @@ def http_bridge(servers, *words, **variables):
 
     process.client = client
     return process
+
+
+def create_key(store, tenant, scope="write"):
+    """A new API key and its id. `store` has the variable that names the key store."""
+    done = wire.cli("admin", "keys", "create", "--tenant", tenant, "--scope", scope, **store)
+    return done.stdout.strip(), re.search(r"keyId: (\S+)", done.stderr)[1]
 
 
 def refusal(request, /, *arguments, **params):
@@ -147,6 +155,22 @@ class _Exchange(http.server.BaseHTTPRequestHandler):
             self.error(-32601)
 
     do_GET = do_DELETE = do_POST
+
+
+def as_stateless(**results):
+    """A worker's script for a 2026-07-28 server. `tools_call(params)` gives that result."""
+
+    def answer(exchange, message):
+        method = message["method"]
+        if method == "server/discover":
+            capabilities = {"tools": {}, **wire.TASKS}
+            exchange.result({"supportedVersions": [wire.MODERN], "capabilities": capabilities})
+        elif make := results.get(method.replace("/", "_")):
+            exchange.result(make(message["params"]))
+        else:
+            exchange.error(-32601, 404)
+
+    return answer
 
 
 def running_worker():

@@ -1,0 +1,165 @@
+"""One request on its way to the upstream: its turn, its checks, and its result."""
+
+import functools
+
+from .. import jsonrpc, limits, translate
+from ..client.connection import ClientConnection
+from ..client.tasks import follow_task
+from ..client.validation import member
+from ..handler import Call
+from ..jsonrpc import INVALID_PARAMS, Json, RpcError
+from . import tenancy
+from .held_calls import HeldCall, HeldCalls
+from .pool import HostUpstream
+from .relay import (
+    INPUT_CAPABILITIES,
+    Relay,
+    SessionRelay,
+    can_retry_with_input,
+    translate_input_request,
+)
+
+
+class ForwardedRequest:
+    """One attempt to send a host's request upstream."""
+
+    def __init__(
+        self,
+        call: Call,
+        params: Json,
+        host: HostUpstream,
+        held_calls: HeldCalls,
+        received_at: float,
+    ) -> None:
+        self._call, self._params = call, params
+        self._host, self._held_calls = host, held_calls
+        self._received_at = received_at
+
+    async def result(self, connection: ClientConnection) -> Json:
+        call = self._call
+        if call.method.startswith("tasks/"):
+            self._check_task_request(connection)
+        if connection.revision.legacy and self._must_hold():
+            held = HeldCall(call)
+            return await self._held_calls.start(call, held, functools.partial(self._send, held))
+        result = await self._send(self._new_relay())
+        if call.method.startswith("tasks/"):
+            self._host.tasks.note_result(call.method, str(call.params.get("taskId")), result)
+        elif result.get("resultType") == "task":
+            return await self._take_task(result)
+        elif result.get("resultType") == "input_required":
+            return self._checked_input_requests(result)
+        return result
+
+    def _must_hold(self) -> bool:
+        """Whether the host can answer input requests only by sending the call again."""
+        return not self._host.session and can_retry_with_input(self._call)
+
+    def _new_relay(self) -> Relay:
+        session = self._host.session
+        return SessionRelay(session, self._call) if session else Relay(self._call)
+
+    # Sending
+
+    async def _send(self, relay: Relay) -> Json:
+        with self._host as host:
+            connection = await host.connect(self._call)
+            # A session's host tells its own input requests apart, and a stateless upstream's
+            # input requests are part of a call's result.
+            if host.session or connection.revision.stateless or not relay.may_be_asked:
+                return await self._check_and_send(connection, relay)
+            alone = self._must_run_alone(connection, relay)
+            await host.turns.acquire(alone=alone)
+            try:
+                connection = await host.connect(self._call)  # It may have changed in the meantime.
+                if alone:
+                    await connection.wait_for_cancelled_calls()
+                return await self._check_and_send(connection, relay)
+            finally:
+                host.turns.release()
+
+    def _must_run_alone(self, connection: ClientConnection, relay: Relay) -> bool:
+        """Whether the call wants messages that could not be told from another call's."""
+        if connection.marks_input_requests:
+            return False
+        # On stdio, the log messages of all calls reach the same program.
+        return isinstance(relay, HeldCall) or bool(
+            relay.log_level and self._call.transport == "http"
+        )
+
+    async def _check_and_send(self, connection: ClientConnection, relay: Relay) -> Json:
+        call, host, params = self._call, self._host, self._params
+        if connection.revision.legacy:
+            params = self._legacy_params(connection)
+            if host.log_level:
+                await connection.set_log_level(host.log_level)
+            elif call.log_level and not host.session:
+                await connection.include_log_level(call.log_level)
+        elif connection.has_tasks:
+            relay.declare_tasks()
+        # These checks come last, because their verdict may change while a call waits.
+        if not call.principal.may("write"):
+            if refusal := await tenancy.refusal_for_read_key(call, connection):
+                return refusal
+        else:
+            is_uninformed = host.guard.predates_report(self._received_at)
+            if is_uninformed and not await tenancy.only_reads(call, connection):
+                raise host.guard.report(connection.upstream.name)
+        if call.method not in tenancy.READING_METHODS:
+            host.guard.note_call()
+        return await connection.request(call.method, params, relay)
+
+    def _legacy_params(self, connection: ClientConnection) -> Json:
+        call = self._call
+        if call.revision.stateless and "requestState" in self._params:
+            raise RpcError(INVALID_PARAMS, "Invalid requestState: send the call anew")
+        params = translate.without(self._params, "task", "inputResponses", "requestState")
+        # The handshake may have declared input requests that this call cannot answer.
+        lacking = (INPUT_CAPABILITIES & connection.declared.keys()) - call.capabilities.keys()
+        if lacking and not self._host.session:
+            hint = {translate.NEWER_KEY: {"withoutCapabilities": sorted(lacking)}}
+            params["_meta"] = member(params, "_meta") | hint
+        return params
+
+    def _checked_input_requests(self, result: Json) -> Json:
+        requests = member(result, "inputRequests")
+        for request in requests.values():
+            try:
+                translate_input_request(request, self._call.revision)
+            except RpcError as error:
+                if error.code != INVALID_PARAMS:  # It is valid, but the host's revision lacks it.
+                    raise
+                cause = f"answered {self._call.method} with malformed 'inputRequests'"
+                raise self._host.connector.upstream.failure(cause) from None
+        return result if requests else translate.without(result, "inputRequests")
+
+    # Tasks
+
+    def _check_task_request(self, connection: ClientConnection) -> None:
+        call = self._call
+        if not (call.revision.extensions and connection.revision.extensions):
+            raise jsonrpc.not_found(call.method)
+        call.require_tasks()
+        if not (call.principal.operator or call.params.get("taskId") in self._host.tasks):
+            raise RpcError(INVALID_PARAMS, "Unknown task: it may have expired")
+
+    async def _take_task(self, task: Json) -> Json:
+        """Give the task to a host that has the extension. For any other host, follow it."""
+        call, id = self._call, task["taskId"]
+        # The operator may use a task that the bridge does not remember, but a key may not.
+        if not self._host.tasks.add(task) and not call.principal.operator:
+            await (await self._host.connector.connect()).cancel_task(id)
+            raise limits.busy("Too many tasks: this one was cancelled, as --max-tasks is reached")
+        if call.takes_tasks():
+            return task
+        if not self._must_hold():
+            return await self._follow(id, self._new_relay())
+        held = HeldCall(call)
+        return await self._held_calls.start(call, held, functools.partial(self._follow, id, held))
+
+    async def _follow(self, id: str, relay: Relay) -> Json:
+        with self._host as host:
+            try:
+                return await follow_task(host.connector, id, relay)
+            finally:
+                host.tasks.note_end(id)

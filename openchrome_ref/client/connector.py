@@ -1,0 +1,100 @@
+"""Keeping a connection to an upstream: one is opened when it is needed, and again after a loss."""
+
+from collections.abc import Callable
+
+import attrs
+import trio
+
+from ..jsonrpc import Request
+from .connection import ClientConnection
+from .errors import ClientError, ErrorResponse, HandshakeFailed
+from .negotiate import Negotiation
+from .routing import Caller
+from .target import Upstream
+from .transport import ClientTransport
+
+
+class Connector:
+    """Gives the current connection. Those who need a new one at the same time share an attempt."""
+
+    def __init__(
+        self,
+        upstream: Upstream,
+        nursery: trio.Nursery,
+        owner: Caller,
+        on_change: Callable[[Request], None] = lambda notification: None,
+        on_gap: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`on_change` takes change notifications, and `on_gap` is called if some may be missing."""
+        self.upstream = upstream
+        self._nursery, self._owner = nursery, owner
+        self._on_change, self._on_gap = on_change, on_gap
+        self._connection: ClientConnection | None = None
+        self._attempt_ended: trio.Event | None = None
+        self._attempt_scope = trio.CancelScope()
+        self._failure: Exception | None = None
+        self._closed = False
+
+    @property
+    def live(self) -> ClientConnection | None:
+        connection = self._connection
+        return connection if connection and not connection.closed else None
+
+    @property
+    def is_connecting(self) -> bool:
+        return self._attempt_ended is not None
+
+    async def connect(self) -> ClientConnection:
+        if connection := self.live:
+            return connection
+        if not self._closed:
+            if self._attempt_ended is None:
+                # The attempt has its own task, so that one caller's cancellation does not end it.
+                self._attempt_ended = trio.Event()
+                self._nursery.start_soon(self._attempt, self._attempt_ended)
+            await self._attempt_ended.wait()
+        if self._failure:
+            raise self._explain(self._failure)
+        if self._closed or not self._connection:
+            raise self.upstream.failure("was disconnected", HandshakeFailed)
+        return self._connection
+
+    def _explain(self, failure: Exception) -> Exception:
+        if isinstance(failure, ErrorResponse):
+            refusal = self.upstream.failure(f"refused the handshake: {failure}", HandshakeFailed)
+            return attrs.evolve(refusal, data=failure.data)
+        if isinstance(failure, ClientError):
+            return HandshakeFailed.caused_by(failure)
+        return failure  # It is a bug, and whoever awaits the connection reports it.
+
+    async def _attempt(self, ended: trio.Event) -> None:
+        negotiation = Negotiation(self.upstream, self._nursery, self._make_connection)
+        self._attempt_scope = trio.CancelScope()
+        try:
+            with self._attempt_scope:
+                if not self._closed:
+                    self._connection = await negotiation.run()
+                    self._failure = None
+        except Exception as error:
+            self._failure = error
+        finally:
+            self._attempt_ended = None
+            ended.set()
+        if self._closed:  # It was closed just as the handshake ended.
+            self.close()
+
+    def _make_connection(self, transport_class: type[ClientTransport]) -> ClientConnection:
+        return ClientConnection(
+            self.upstream, transport_class, self._owner, self._on_change, self._note_gap
+        )
+
+    def _note_gap(self) -> None:
+        if not self._closed:
+            self.upstream.note_revision(None)
+            self._on_gap()
+
+    def close(self) -> None:
+        self._closed = True
+        self._attempt_scope.cancel()
+        if self._connection:
+            self._connection.close()

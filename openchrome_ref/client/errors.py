@@ -1,0 +1,64 @@
+"""The errors of a request to an upstream. Each type says what became of the request."""
+
+from typing import Any, Self
+
+import attrs
+
+from ..jsonrpc import INTERNAL_ERROR, RpcError
+from ..logs import redact
+
+MAY_HAVE_RUN = "; the request may have run, and was not sent again"
+
+
+@attrs.define(eq=False)
+class ClientError(RpcError):
+    """The base of this file's errors."""
+
+    http_status: int = attrs.field(default=200, kw_only=True)  # Of the upstream's response.
+    # If the message quotes raw output of the upstream, this is the message without the quotation.
+    summary: str | None = attrs.field(default=None, kw_only=True)
+
+    @classmethod
+    def caused_by(cls, error: "ClientError") -> Self:
+        return cls(INTERNAL_ERROR, error.message, error.data, summary=error.summary)
+
+
+class ErrorResponse(ClientError):
+    """The upstream answered with this JSON-RPC error."""
+
+    @classmethod
+    def of(cls, error: RpcError, http_status: int = 200) -> Self:
+        """Copy the error without secrets, because servers often quote the request in an error."""
+        message, data = redact(error.message), _redact_strings(error.data)
+        return cls(error.code, message, data, http_status=http_status)
+
+
+class HttpRefusal(ClientError):
+    """The upstream answered with an HTTP error that has no JSON-RPC error to pass on."""
+
+
+class UpstreamFailure(ClientError):
+    """The upstream gave no usable response. The request may have run."""
+
+
+class UpstreamDown(UpstreamFailure):
+    """The upstream cannot be reached, or its connection or process has ended."""
+
+
+class HandshakeFailed(ClientError):
+    """No connection could be made, so the request was not sent."""
+
+
+class ConnectionOutdated(ClientError):
+    """The connection's session or revision is gone. The request did not run."""
+
+
+def _redact_strings(value: Any) -> Any:
+    match value:
+        case str():
+            return redact(value)
+        case list():
+            return [_redact_strings(item) for item in value]
+        case dict():
+            return {name: _redact_strings(item) for name, item in value.items()}
+    return value

@@ -1,0 +1,100 @@
+"""What the two HTTP transports share: sending requests, and turning HTTP's failures into errors."""
+
+import contextlib
+from collections.abc import Callable
+
+import attrs
+import trio
+
+from .. import jsonrpc, mcp_headers
+from ..heads import Headers
+from ..jsonrpc import Response, RpcError
+from .errors import MAY_HAVE_RUN, ClientError, ErrorResponse, HttpRefusal, UpstreamDown
+from .http11 import HttpFailure, HttpResponse, OriginUnreachable
+from .sse_parser import SseEvent, SseParser
+from .target import Upstream
+from .transport import TOO_LARGE, ClientTransport, OnMessage
+
+EVENT_STREAM = "text/event-stream"
+GET_HEADERS = (("accept", EVENT_STREAM),)
+POST_HEADERS = (
+    ("accept", f"application/json, {EVENT_STREAM}"),
+    ("content-type", "application/json"),
+)
+_ERROR_BODY_TIME = 2  # Seconds to read the body of an HTTP error.
+_MAX_ERROR_BODY = 1 << 20
+
+
+class RemoteTransport(ClientTransport):
+    """A transport to a URL."""
+
+    def __init__(
+        self, upstream: Upstream, on_message: OnMessage, on_gap: Callable[[], None]
+    ) -> None:
+        super().__init__(upstream, on_message, on_gap)
+        assert upstream.origin
+        self._origin, self._target = upstream.origin, upstream.origin.target
+        self._session_headers: Headers = ()  # They go with every request after `initialize`.
+
+    async def send(self, method: str, data: bytes, headers: Headers = ()) -> None:
+        self._record("out", method, data)
+        response = await self._fetch("POST", POST_HEADERS + headers, data)
+        await response.discard()
+
+    async def _send_initialized(self) -> None:
+        self._session_headers += ((mcp_headers.VERSION, self.revision.name),)
+        # A hand-written server may refuse every notification.
+        with contextlib.suppress(ErrorResponse, HttpRefusal):
+            await super()._send_initialized()
+
+    async def _fetch(self, verb: str, headers: Headers, body: bytes = b"") -> HttpResponse:
+        """Return a response whose status is a success, or raise ClientError."""
+        headers = self.upstream.headers + headers + self._session_headers
+        try:
+            response = await self._origin.request(verb, self._target, headers, body)
+        except HttpFailure as error:
+            raise self._down(error) from None
+        if response.head.status < 300:
+            return response
+        with response:
+            raise await self._error_of(response)
+
+    def _down(self, error: HttpFailure) -> ClientError:
+        was_sent = self._is_established and not isinstance(error, OriginUnreachable)
+        return self.upstream.failure(f"{error}{MAY_HAVE_RUN if was_sent else ''}", UpstreamDown)
+
+    async def _error_of(self, response: HttpResponse) -> ClientError:
+        status, headers = response.head.status, response.head.headers
+        body = b""
+        with trio.move_on_after(_ERROR_BODY_TIME), contextlib.suppress(HttpFailure):
+            body = await response.body(_MAX_ERROR_BODY)
+        match self._decode(body) if body else None:
+            case [Response(_, ErrorResponse() as error)] if status not in (401, 403):
+                return attrs.evolve(error, http_status=status)
+        what = f"answered HTTP {status}"
+        if status == 401 or "www-authenticate" in headers:
+            what += (
+                f" (it asks for {headers.get('www-authenticate', 'a credential')}. Give one in"
+                " OPENCHROME_UPSTREAM_TOKEN or --header, or for a tenant in"
+                " --upstream-credentials; there is no OAuth sign-in)"
+            )
+        elif status < 400:
+            place = headers.get("location", "").partition("?")[0]
+            what += f" (it leads to {place} but only a 307 or 308 within the origin is followed)"
+        refusal = self.upstream.failure(what, HttpRefusal, quoting=body)
+        data = jsonrpc.without_none(status=status, retryAfter=headers.get("retry-after"))
+        return attrs.evolve(refusal, data=data, http_status=status)
+
+    async def _read_events(self, response: HttpResponse, parser: SseParser) -> list[SseEvent]:
+        """Return the events that the next piece of the body completes."""
+        try:
+            return parser.feed(await response.read())
+        except HttpFailure as error:
+            raise self._down(error) from None
+        except RpcError:
+            raise self.upstream.failure(TOO_LARGE) from None
+
+    async def _read_messages(self, response: HttpResponse, parser: SseParser) -> list[bytes]:
+        """Return the data of the next events that carry a message."""
+        events = await self._read_events(response, parser)
+        return [event.data for event in events if event.kind == "message" and event.data.strip()]

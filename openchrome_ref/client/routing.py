@@ -1,0 +1,162 @@
+"""Callers, and which of them gets each request and notification that an upstream sends.
+
+A message on a request's own stream belongs to that request's caller. On a shared stream, only
+progress names its request. Any other message there goes to the one caller that it can be for. If
+there is no such caller, or more than one, it goes to the connection's owner.
+"""
+
+import itertools
+import math
+from collections.abc import Callable
+
+import attrs
+import trio
+
+from .. import jsonrpc
+from ..events import LIST_CHANGES, SUBJECTS
+from ..jsonrpc import Id, Json, Request, RpcError
+from ..lifecycle import VERSION
+from ..logs import log
+from ..revisions import TASKS
+from .transport import ClientTransport
+from .validation import member
+
+CLIENT_INFO = {"name": "openchrome", "version": VERSION}
+MAX_OPEN_REQUESTS = 100  # From one upstream.
+CANCELLATION_TIME = 1  # Seconds in which a cancelled call's messages may still arrive.
+_CHANGES = frozenset({*LIST_CHANGES.values(), *SUBJECTS.values()})
+_progress_tokens = itertools.count(1)
+
+
+class Caller:
+    """The one for whom a request is made. This base ignores notifications and refuses requests."""
+
+    log_level: str | None = None
+    may_be_asked = False  # Whether an input request may be meant for this caller.
+
+    def __init__(self, capabilities: Json | None = None, info: Json = CLIENT_INFO) -> None:
+        self.capabilities = capabilities or {}
+        self.info = info
+        self.progress_token = next(_progress_tokens)  # Two hosts may have chosen the same one.
+
+    def declare_tasks(self) -> None:
+        """Add the tasks extension to this caller's capabilities."""
+        extensions: Json = member(self.capabilities, "extensions") | {TASKS: {}}
+        self.capabilities = self.capabilities | {"extensions": extensions}
+
+    def on_notification(self, method: str, params: Json) -> None:
+        """Take a notification from the upstream."""
+
+    async def answer(self, request: Request) -> Json:
+        """Return the result of a request from the upstream, or raise RpcError."""
+        raise jsonrpc.not_found(request.method, ": it matches no call that can answer it")
+
+    def allows_guess(self, message: Request) -> bool:
+        """For a connection's owner: whether any of its callers may get this message."""
+        return False
+
+
+@attrs.frozen
+class _OpenRequest:
+    """A request from the upstream that is being answered."""
+
+    scope: trio.CancelScope
+    caller: Caller | None  # Set only if the request is known to belong to this caller's call.
+
+
+class MessageRouter:
+    """Passes one connection's incoming messages to its callers, and sends their answers back."""
+
+    def __init__(self, owner: Caller, on_change: Callable[[Request], None]) -> None:
+        self.callers: dict[int, Caller] = {}  # Those with a call in flight, by progress token.
+        self.last_cancellation = -math.inf
+        self.got_unmarked_input_request = False  # One came outside the stream of any call.
+        self._owner, self._on_change = owner, on_change
+        self._open_requests: dict[Id, _OpenRequest] = {}
+
+    def add(self, caller: Caller) -> None:
+        self.callers[caller.progress_token] = caller
+
+    def remove(self, caller: Caller) -> None:
+        self.callers.pop(caller.progress_token, None)
+
+    def abandon(self, caller: Caller) -> None:
+        """Note that the caller no longer waits for a call which the upstream may still run."""
+        if caller.may_be_asked or caller.log_level:
+            self.last_cancellation = trio.current_time()
+        for request in self._open_requests.values():
+            if request.caller is caller:
+                request.scope.cancel()
+
+    def route(self, transport: ClientTransport, message: Request, caller: Caller | None) -> None:
+        """`caller` is that of the request on whose stream the message came."""
+        method, params = message.method, message.params
+        if message.id is not None:
+            self._start_answering(transport, message, message.id, caller)
+        elif method in _CHANGES:
+            self._on_change(message)
+        elif method == "notifications/cancelled":
+            if isinstance(id := params.get("requestId"), str | int):
+                self._withdraw(id)
+        elif method == "notifications/progress":
+            if type(token := params.get("progressToken")) is int and token in self.callers:
+                self.callers[token].on_notification(method, params)
+        else:
+            (caller or self._recipient(message)).on_notification(method, params)
+
+    def _recipient(self, message: Request) -> Caller:
+        candidates = list(self.callers.values())
+        if message.id is not None:
+            candidates = [caller for caller in candidates if caller.may_be_asked]
+        elif message.method == "notifications/message":
+            candidates = [caller for caller in candidates if caller.log_level]
+        just_cancelled = trio.current_time() < self.last_cancellation + CANCELLATION_TIME
+        is_certain = len(candidates) == 1 and not just_cancelled
+        if candidates and (is_certain or self._owner.allows_guess(message)):
+            return candidates[-1]
+        return self._owner
+
+    def _start_answering(
+        self, transport: ClientTransport, request: Request, id: Id, caller: Caller | None
+    ) -> None:
+        if transport.revision.stateless or transport.closed:  # A stateless server sends no request.
+            return
+        self._withdraw(id)  # If the id is reused, the first answer must not count for the second.
+        if len(self._open_requests) >= MAX_OPEN_REQUESTS:
+            refusal = RpcError(jsonrpc.BUSY, f"More than {MAX_OPEN_REQUESTS} requests are open")
+            transport.spawn(transport.send, request.method, jsonrpc.failure(id, refusal))
+            return
+        # Servers ask for roots on their own account too, so such a request proves nothing.
+        if not caller and request.method in ("elicitation/create", "sampling/createMessage"):
+            self.got_unmarked_input_request = True
+        recipient = caller or self._recipient(request)
+        is_known = caller or len(self.callers) == 1
+        entry = _OpenRequest(trio.CancelScope(), recipient if is_known else None)
+        self._open_requests[id] = entry
+        transport.spawn(self._answer, transport, request, id, recipient, entry)
+
+    async def _answer(
+        self,
+        transport: ClientTransport,
+        request: Request,
+        id: Id,
+        recipient: Caller,
+        entry: _OpenRequest,
+    ) -> None:
+        response = jsonrpc.failure(id, RpcError(jsonrpc.INTERNAL_ERROR, "The call was cancelled"))
+        try:
+            with entry.scope:
+                result = {} if request.method == "ping" else await recipient.answer(request)
+                response = jsonrpc.success(id, result)
+        except RpcError as error:
+            response = jsonrpc.failure(id, error)
+        except Exception:  # The upstream's call would otherwise wait for ever.
+            log.exception("answering the upstream's %s failed", request.method)
+            response = jsonrpc.failure(id, RpcError(jsonrpc.INTERNAL_ERROR, "Internal error"))
+        if self._open_requests.get(id) is entry:  # Otherwise the upstream has withdrawn it.
+            del self._open_requests[id]
+            await transport.send(request.method, response)
+
+    def _withdraw(self, id: Id) -> None:
+        if entry := self._open_requests.pop(id, None):
+            entry.scope.cancel()

@@ -1,0 +1,71 @@
+"""Following a task of the tasks extension to its end, for a caller that wants only its result."""
+
+import trio
+
+from ..jsonrpc import Json, Request, RpcError
+from .connector import Connector
+from .errors import ConnectionOutdated, ErrorResponse
+from .routing import Caller
+from .validation import member, seconds
+
+UNFINISHED = ("working", "input_required")  # The statuses of a task that has not ended.
+_DEFAULT_POLL_INTERVAL = 1  # Seconds.
+_SHORTEST_POLL_INTERVAL = 0.05
+
+
+async def follow_task(connector: Connector, task_id: str, caller: Caller) -> Json:
+    """Return a task's result. The caller answers its input requests.
+
+    If this is cancelled or fails before the task has ended, it cancels the task.
+    """
+    caller.declare_tasks()
+    try:
+        task = await _poll(connector, task_id, caller)
+    except BaseException as error:
+        if connection := connector.live:
+            connection.transport.spawn(connection.cancel_task, task_id)
+        if isinstance(error, ConnectionOutdated):  # The call has begun, and is not sent again.
+            raise connector.upstream.failure("has lost the task of this call") from None
+        raise
+    match task:
+        case {"status": "completed", "result": dict(result)}:
+            return result
+        case {"status": "failed", "error": {"code": int(code), "message": str(message)} as failure}:
+            raise ErrorResponse.of(RpcError(code, message, failure.get("data")))
+    raise connector.upstream.failure(f"ended this call's task as {str(task.get('status'))[:40]}")
+
+
+async def _poll(connector: Connector, task_id: str, caller: Caller) -> Json:
+    """Return the task as it is once it has ended."""
+
+    async def request(method: str, **params: Json) -> Json:
+        connection = await connector.connect()
+        return await connection.request(method, {"taskId": task_id, **params}, caller)
+
+    answered: Json = {}  # The task may go on listing these for a while.
+    while (task := await request("tasks/get")).get("status") in UNFINISHED:
+        listed = member(task, "inputRequests")
+        key = next((key for key in listed if listed[key] != answered.get(key)), None)
+        if key is None:
+            interval = seconds(task, "pollIntervalMs", _DEFAULT_POLL_INTERVAL)
+            await _wait(connector, caller, max(interval, _SHORTEST_POLL_INTERVAL))
+            continue
+        asked = member(listed, key)
+        answer = await caller.answer(
+            Request(key, str(asked.get("method")), member(asked, "params"))
+        )
+        # The answer counts only if the key still stands for the request that the user saw.
+        if member(await request("tasks/get"), "inputRequests").get(key) == listed[key]:
+            await request("tasks/update", inputResponses={key: answer})
+            answered[key] = listed[key]
+    return task
+
+
+async def _wait(connector: Connector, caller: Caller, interval: float) -> None:
+    """Sleep between two polls, while the caller still gets the task's progress and logs."""
+    router = (await connector.connect()).router
+    router.add(caller)
+    try:
+        await trio.sleep(interval)
+    finally:
+        router.remove(caller)
