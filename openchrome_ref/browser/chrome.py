@@ -82,7 +82,7 @@ TEMPORARY_PROFILE_FLAGS = (
 # A tenant's Chrome does not get these from --chrome-arg, because they would open it to others.
 OPERATOR_ONLY_FLAGS = ("--user-data-dir", "--disk-cache-dir", "--remote-debugging-port")
 PROXY_FLAGS = ("--proxy-", "--no-proxy-server")
-_SANDBOX_FAILURE = re.compile("No usable sandbox|SUID sandbox|move to new namespace|zygote_host")
+_SANDBOX_FAILURE = re.compile("No usable sandbox|SUID sandbox|move to new namespace")
 
 
 class SandboxUnavailable(ToolError):
@@ -96,8 +96,14 @@ class Chrome:
     root: CdpSession
     headless: bool  # The server launched it with no window, and so chooses the viewport.
     real_profile: bool  # Its profile outlives it.
-    devtools_port: int | None  # Pages must not reach this port.
+    devtools_port: int | None  # Of the operator's Chrome. No page may reach it.
+    attached: bool = False
     proxy: PolicyProxy | None = None
+
+    @property
+    def can_start_programs(self) -> bool:
+        """Whether a mailto: link could start one. `process` prevents that through PATH."""
+        return self.attached or sys.platform == "darwin"
 
 
 class Launcher:
@@ -160,12 +166,14 @@ class Launcher:
         from .attach import handshake
 
         root = await stack.enter_async_context(_connected(await handshake(stream, port)))
-        return Chrome(root=root, headless=False, real_profile=True, devtools_port=port)
+        return Chrome(
+            root=root, headless=False, real_profile=True, devtools_port=port, attached=True
+        )
 
     async def _launch_with_sandbox_if_possible(
         self, stack: AsyncExitStack, operator: bool, user: pwd.struct_passwd | None
     ) -> Chrome:
-        """Only a server that runs as root goes without the sandbox unless it is told to."""
+        """Under root, a tenant's Chrome whose sandbox fails is launched again without one."""
         if "--no-sandbox" in self._settings.chrome_args:
             reason = "--chrome-arg turns it off"
         elif os.geteuid() == 0 and not user:
@@ -226,7 +234,7 @@ class Launcher:
                 root=root,
                 headless=headless,
                 real_profile=bool(kept_profile),
-                devtools_port=_devtools_port(extra_flags),
+                devtools_port=_devtools_port(settings),
                 proxy=proxy,
             )
 
@@ -259,9 +267,13 @@ def _merge_flags(flags: list[str], extra_flags: list[str]) -> list[str]:
     return merged
 
 
-def _devtools_port(flags: list[str]) -> int | None:
-    values = (flag.removeprefix("--remote-debugging-port=") for flag in flags)
-    return next((int(value) for value in values if value.isdecimal()), None)
+def _devtools_port(settings: Settings) -> int | None:
+    """Return the DevTools port that the operator's Chrome may have."""
+    for arg in settings.chrome_args:
+        name, _, value = arg.partition("=")
+        if name == "--remote-debugging-port" and value.isdecimal():
+            return int(value)
+    return settings.chrome_port
 
 
 def _check_not_in_use(profile: Path) -> None:

@@ -16,6 +16,7 @@ from .page_text import escape_marks, quoted, sanitize
 
 FRAME_SECONDS = 3  # A frame that hangs must not hold up the rest of its page.
 MAX_DOCUMENTS = 50  # In one tab.
+MAX_MARKUP = 20_000_000  # Characters.
 MAX_REFS = 200_000  # In one tab. The oldest become stale.
 
 # These files of `js/` form one script, in this order.
@@ -101,7 +102,8 @@ def parse_ref(ref: str) -> int:
 class Frames:
     """The frames of one tab, and the documents in which the script is installed."""
 
-    def __init__(self, session: CdpSession, main_frame: str) -> None:
+    def __init__(self, session: CdpSession, main_frame: str, *, limits_markup: bool) -> None:
+        self._limits_markup = limits_markup
         self.refs = RefTable()
         self._main_frame = main_frame
         self._sessions = {main_frame: session}  # Of the frames that have a process of their own.
@@ -165,7 +167,7 @@ class Frames:
             frame_elements = []
             with trio.move_on_after(FRAME_SECONDS if document.parent else float("inf")):
                 try:
-                    await document.find_closed_roots()
+                    await self.find_closed_roots(document)
                     answers.append((document, await document.call(name, *args)))
                     frame_elements = await document.call("frames")
                 except CdpError:
@@ -175,6 +177,14 @@ class Frames:
                 if child := await self.child(document, frame_element):
                     documents.append(child)
         return answers
+
+    async def find_closed_roots(self, document: "Document") -> None:
+        """Prepare a document for reading. This fetches its markup, unless that could be too long.
+
+        An attached Chrome fails to deliver a very long message over its WebSocket.
+        """
+        if not self._limits_markup or await document.call("markupLength") < MAX_MARKUP:
+            await document.find_closed_roots()
 
     async def _install(
         self, frame: str, parent: "Document | None", frame_element: int

@@ -19,6 +19,7 @@ from .tab import Tab, TabInterrupted
 READY_MS = 5000  # The time that an element gets to become ready.
 POLL_MS = 200
 SETTLE_MS = 500
+MAX_ANSWER = 1_000_000  # Characters for a prompt. The page chooses the default answer.
 
 T = TypeVar("T")
 Locator = Callable[[], Awaitable[Element]]  # It is called again for each attempt.
@@ -252,9 +253,11 @@ class Action:
         dialog = page.dialog
         if not dialog:
             raise ToolError("The dialog has been answered already.")
-        self.summary = f"{'Accepted' if accept else 'Dismissed'} the {dialog['type']} dialog"
-        self.effects.resume_watching()
         if text is None:
             text = dialog.get("defaultPrompt", "") if accept else ""
+        if len(text) > MAX_ANSWER:
+            raise ToolError(f"The answer has over {MAX_ANSWER:,} characters. Pass a shorter text.")
+        self.summary = f"{'Accepted' if accept else 'Dismissed'} the {dialog['type']} dialog"
+        self.effects.resume_watching()
         await self.tab.session.send("Page.handleJavaScriptDialog", accept=accept, promptText=text)
         await self.tab.changes.until(lambda: page.dialog is not dialog)

@@ -45,9 +45,10 @@ def modifier_bits(names: list[str]) -> int:
 def chords(text: str) -> list[Json]:
     """Return the events of chords such as `ctrl+a Backspace`, one chord after another."""
     without_spaces_around_plus = re.sub(r"\s*\+\s*(?=\S)", "+", text)
-    return [
-        event for chord in without_spaces_around_plus.split() or [" "] for event in _chord(chord)
-    ]
+    events = []
+    for chord in without_spaces_around_plus.split() or [" "]:
+        events += _chord(chord)
+    return events
 
 
 def _chord(chord: str) -> list[Json]:

@@ -9,6 +9,7 @@ from .urls import shown_url
 MAX_REQUESTS = 1000  # Followed at once.
 MAX_TITLE = 300  # Characters.
 MAX_NOTES = 5
+PAGE_SCHEMES = ("http:", "https:", "about:", "blob:", "data:", "javascript:")
 
 # The page asks for a navigation ("requested"), Chrome fetches the document ("started"), parses it
 # ("parsed"), and then fetches its images and frames ("loaded").
@@ -134,8 +135,7 @@ class PageState:
             self.failure = event["errorText"]
 
     def _on_navigation_requested(self, event: Json, is_main: bool) -> None:
-        scheme = event["url"][:100].partition(":")[0]
-        if scheme in ("mailto", "tel", "sms"):
+        if not event["url"].startswith(PAGE_SCHEMES):
             self._note(f"The page asked for {quoted(event['url'], 200)}, which is not a web page.")
         if event["disposition"] in ("newTab", "newWindow"):
             self.popup_expected = True

@@ -10,7 +10,7 @@ from ..handler import ToolError
 from ..jsonrpc import Json
 from .cdp import CdpError, CdpSession
 from .chrome import Chrome
-from .frames import Frames
+from .frames import Frames, javascript
 from .page_state import PageState, dialog_notice
 from .snapshots import LatestSnapshot
 
@@ -72,7 +72,7 @@ class Tab:
         self.target_id = target_id
         self.context = context  # The parameters that name its browser context in a command.
         self.page = PageState(target_id)
-        self.frames = Frames(session, target_id)
+        self.frames = Frames(session, target_id, limits_markup=chrome.attached)
         self.snapshot = LatestSnapshot()
         self.changes = ChangeSignal()
         self.popups: list[Tab] = []  # Those opened since the last action began.
@@ -99,6 +99,11 @@ class Tab:
         session.listen(self._on_event)
         session.post("Page.enable")
         session.post("Page.setInterceptFileChooserDialog", enabled=True)
+        if self.chrome.can_start_programs:
+            source = javascript("refuse_other_schemes")
+            session.post(
+                "Page.addScriptToEvaluateOnNewDocument", source=source, worldName="schemes"
+            )
         session.post("Network.enable", maxTotalBufferSize=0, maxPostDataSize=0)
         session.post(
             "Target.setAutoAttach",

@@ -443,3 +443,16 @@ def test_a_long_select_gets_one_real_change(show, site):
     assert "did not stay" in tab.error("form_input", ref=ref, value="city 3000")
     assert tab.js("x.value") == "city 0"
     assert site.records.empty()
+
+
+def test_a_prompt_with_a_huge_default_can_still_be_answered(show, site):
+    tab = show("Here")
+    tab.js("log(prompt('', 'x'.repeat(2e6)))")
+    assert "Pass a shorter text" in tab.error("dialog", action="accept")
+    tab.call("dialog", action="accept", text="a")
+    assert site.heard() == "a"
+
+
+def test_a_link_to_another_program_is_reported(show):
+    tab = show("<a href=mailto:a@example.invalid>Go</a>")
+    assert "which is not a web page" in tab.click("Go", waitAfter=500)

@@ -14,7 +14,7 @@ from pathlib import Path
 from urllib.request import urlopen
 
 import pytest
-from browsing import Remote, Tab, browser_process, family, hosting, living, site
+from browsing import KeyStore, Remote, Tab, browser_process, family, hosting, living, site
 from programs import SUPPORT, need
 from wire import MODERN, PATIENCE, Http, Stdio, cli, until
 
@@ -38,7 +38,7 @@ def closed_port():
 
 
 @contextmanager
-def users_chrome(profile, url):
+def users_chrome(profile, url, **variables):
     """A Chrome that the server did not start. Gives its DevTools port."""
     flags = [
         flag for flag in FLAGS if flag not in ("--remote-debugging-pipe", "--no-startup-window")
@@ -46,7 +46,15 @@ def users_chrome(profile, url):
     flags += "--headless", "--no-sandbox", "--password-store=basic"
     binary = need("chromium", *BINARIES)
     command = [binary, *flags, "--remote-debugging-port=0", f"--user-data-dir={profile}", url]
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL, start_new_session=True) as chrome:
+    with (
+        tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as temporary,
+        subprocess.Popen(
+            command,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+            env=os.environ | variables | {"TMPDIR": temporary},
+        ) as chrome,
+    ):
         try:
             written = profile / "DevToolsActivePort"
             yield int(until(lambda: written.exists() and written.read_text()).split()[0])
@@ -201,6 +209,7 @@ def test_attaching(site, tmp_path):
 
             for endpoint in (f"http://127.0.0.1:{port}/json", f"http://localhost:{port}/json"):
                 assert "DevTools endpoint" in tab.error("navigate", url=endpoint)
+                assert "DevTools endpoint" in tenants.error("navigate", url=endpoint)
                 fetching = f"fetch({endpoint!r}, {{mode: 'no-cors'}})"
                 assert "Failed to fetch" in tab.error("javascript_tool", code=fetching)
                 redirect = site.page(status=302, headers={"Location": endpoint})
@@ -245,12 +254,33 @@ def test_no_download_is_saved_even_in_a_kept_profile(site, tmp_path):
     assert not list(tmp_path.rglob("report*"))
 
 
-def test_no_link_starts_a_program(site, tmp_path):
+@pytest.fixture
+def desktop(tmp_path):
+    """A PATH with stand-ins for the desktop's programs, and the file where they note their runs."""
     started = tmp_path / "started"
     for name in ("xdg-email", "xdg-open", "xdg-settings", "xdg-mime"):
         (tmp_path / name).write_text(f'#!/bin/sh\necho {name} "$@" >>{started}\n')
         (tmp_path / name).chmod(0o755)
-    with hosting(PATH=f"{tmp_path}:{os.environ['PATH']}") as host:
+    return f"{tmp_path}:{os.environ['PATH']}", started
+
+
+def test_an_attached_chrome_withstands_a_mailto_link_and_a_huge_page(site, tmp_path, desktop):
+    path, started = desktop
+    huge = r"<p id=p hidden></p>Seen<script>p.textContent = '\u4e00'.repeat(5e7)</script>"
+    with (
+        users_chrome(tmp_path / "profile", "about:blank", PATH=path) as port,
+        hosting("--port", port) as host,
+    ):
+        tab = host.open(site.page("<a href=mailto:a@example.invalid>Go</a>"))
+        tab.click("Go", waitAfter=500)
+        assert host.open(site.page(huge)).read() == "Seen"
+        tab.call("computer", action="wait", duration=1)
+    assert not started.exists(), started.read_text()
+
+
+def test_no_link_starts_a_program(site, desktop):
+    path, started = desktop
+    with hosting(PATH=path) as host:
         redirect = site.page(status=302, headers={"Location": "mailto:b@example.invalid"})
         for url in ("mailto:a@example.invalid", redirect, "tel:1", "madeup://x"):
             tab = host.open(site.page(f"<a href={url}>Go</a>"))
@@ -258,3 +288,19 @@ def test_no_link_starts_a_program(site, tmp_path):
             assert "Go" in tab.read()
         tab.call("computer", action="wait", duration=1)
     assert not started.exists(), started.read_text()
+
+
+def test_only_under_root_does_a_tenants_chrome_go_on_without_a_sandbox(tmp_path, temporary):
+    chrome = temporary / "chrome"
+    chrome.write_text(f"""#!/bin/sh
+case "$*" in *--no-sandbox*) exec {need("chromium", *BINARIES)} "$@";; esac
+echo 'No usable sandbox!' >&2""")
+    for path in (temporary, chrome):
+        path.chmod(0o755)
+    store = KeyStore(tmp_path)
+    key = store.create("acme")
+    with hosting("--chrome-binary", chrome, **store.daemon_env) as host:
+        result = Remote(host.url(), key).result("navigate", {"url": "about:blank"})
+        is_root = os.geteuid() == 0
+        assert bool(result.get("isError")) != is_root
+        until(lambda: ("without its sandbox" if is_root else "No usable sandbox") in host.log())

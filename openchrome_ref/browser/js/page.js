@@ -22,6 +22,11 @@ Object.assign(api, {
   frameElement: element,
   frames: () => select("iframe, frame").filter(visible).map(number),
 
+  markupLength: () =>
+    roots()
+      .map((root) => (root === document ? document.documentElement?.outerHTML : root.innerHTML))
+      .reduce((total, markup) => total + (markup?.length ?? 0), 0),
+
   read(options, maxLength) {
     const text = readText(options);
     if (text.length <= maxLength) return { text, cut: false };
