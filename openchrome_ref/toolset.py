@@ -5,7 +5,7 @@ import contextlib
 import functools
 import inspect
 import typing
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from typing import Any, Literal, TypeVar, overload
 
 import trio
@@ -82,6 +82,7 @@ class Toolset:
         read_only: bool = False,
         scope: str | None = None,
         tier: int = 1,
+        ignored: Collection[str] = (),
         input_schema: Json | None = None,
         output_schema: Json | None = None,
         annotations: Json | None = None,

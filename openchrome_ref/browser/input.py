@@ -67,7 +67,7 @@ def by_description(tab: Tab, description: str) -> Locator:
 
 
 @asynccontextmanager
-async def action(
+async def begin_action(
     tab: Tab,
     *,
     ready_ms: float = READY_MS,

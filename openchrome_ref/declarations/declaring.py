@@ -1,7 +1,7 @@
 """Making an `Item` from a function and its decorator's options, and refusing mistakes in them."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from .. import mcp_headers
@@ -32,6 +32,7 @@ class ItemMaker:
         read_only: bool = False,
         scope: str | None = None,
         tier: int = 1,
+        ignored: Collection[str] = (),
         input_schema: Json | None = None,
         output_schema: Json | None = None,
         annotations: Json | None = None,
@@ -43,7 +44,7 @@ class ItemMaker:
             raise ValueError(f"the scope {scope!r} is not one of {', '.join(SCOPES)}")
         if tier not in (1, 2, 3):
             raise ValueError(f"the tier {tier!r} is not 1, 2 or 3")
-        signature = Signature(function)
+        signature = Signature(function, ignored=ignored)
         output = ToolOutput(signature.returns, output_schema)
         fields |= without_none(
             inputSchema=input_schema or signature.schema,

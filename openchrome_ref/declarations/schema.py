@@ -8,7 +8,7 @@ import contextlib
 import enum
 import types
 import typing
-from collections.abc import Callable, Collection, Iterator, Sequence, Set
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, Literal
 
 import attrs
@@ -51,6 +51,14 @@ def describe_fields(fields: Sequence[Field]) -> Json:
     """Return the schema of an object that has these fields."""
     describer = Describer(for_results=False)
     return describer.finish(describer.describe_object(fields))
+
+
+def ignoring(schema: Json, names: Collection[str]) -> Json:
+    """Return an object's schema that also accepts these names. It does not list them."""
+    if isinstance(names, str) or "properties" not in schema:
+        raise TypeError("`ignored` takes a collection of names, for a tool with named arguments")
+    properties = ClosedProperties(schema["properties"], names)
+    return without(schema, "additionalProperties") | {"properties": properties}
 
 
 @contextlib.contextmanager
@@ -182,10 +190,9 @@ class Describer:
                 _refuse_misplaced_default(field)
             if attrs.has(cls):  # Hosts pay for each word, and an empty default goes without saying.
                 fields = [_without_empty_default(field) for field in fields]
-            ignored = getattr(cls, "ignored", None)  # Names that the class accepts, and drops.
-            return self.describe_object(fields, ignored if isinstance(ignored, Set) else ())
+            return self.describe_object(fields)
 
-    def describe_object(self, fields: Sequence[Field], ignored: Collection[str] = ()) -> Json:
+    def describe_object(self, fields: Sequence[Field]) -> Json:
         properties = {}
         for field in fields:
             with naming(f"'{field.name}'"):
@@ -196,8 +203,6 @@ class Describer:
             schema["required"] = required
         if self._for_results:
             return schema
-        if ignored:
-            return schema | {"properties": ClosedProperties(properties, ignored)}
         return schema | {"additionalProperties": False}
 
     def _adopt(self, schema: Any, definitions: Json) -> Any:

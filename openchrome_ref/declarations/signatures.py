@@ -3,7 +3,7 @@
 import copy
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Annotated, Any
 
 import attrs
@@ -49,7 +49,9 @@ class Signature:
     one class or dict holds them all.
     """
 
-    def __init__(self, function: Any, variables: Sequence[str] | None = None) -> None:
+    def __init__(
+        self, function: Any, variables: Sequence[str] | None = None, ignored: Collection[str] = ()
+    ) -> None:
         if not callable(function) or isinstance(function, type):
             raise TypeError(f"{function!r} is not a function")
         target = underlying(function)
@@ -77,6 +79,8 @@ class Signature:
             fields = self._fields(others) if variables is None else self._bind(others, variables)
             self.schema = schema.describe_fields(fields)
             self._convert = conversion.fields_converter(fields)
+        if ignored:
+            self.schema = schema.ignoring(self.schema, ignored)
         properties = self.schema.get("properties", {})
         for name in documented.keys() & properties.keys():
             properties[name] = {"description": documented[name]} | properties[name]

@@ -59,7 +59,7 @@ class Mismatch(ValueError):
 
 
 class ClosedProperties(dict[str, Json]):
-    """The `properties` of a class that refuses other names, except the `ignored` ones."""
+    """The `properties` of an object that refuses other names, except the `ignored` ones."""
 
     def __init__(self, properties: Json, ignored: Iterable[str]) -> None:
         super().__init__(properties)

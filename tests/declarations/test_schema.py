@@ -1,6 +1,6 @@
 """Schemas, and how arguments are read: valid ones unchanged, and others repaired or refused."""
 
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import attrs
 import jsonschema
@@ -20,7 +20,6 @@ class Point:
 
 @attrs.frozen(kw_only=True)
 class Arguments:
-    ignored: ClassVar = frozenset({"legacy"})
     url: str = param("Where")
     count: int = param(default=3, minimum=1, maximum=9)
     ratio: float | None = None
@@ -35,7 +34,7 @@ class Arguments:
 def read(given):
     def tool(call, args: Arguments): ...
 
-    return Signature(tool).read(given)
+    return Signature(tool, ignored={"legacy"}).read(given)
 
 
 def test_the_schema_is_plain_and_describes_the_instances():
@@ -92,3 +91,12 @@ def test_errors_name_the_argument(given, message):
     with pytest.raises(ValueError) as raised:
         read({"url": "u"} | given)
     assert str(raised.value).startswith(message)
+
+
+def test_a_plain_function_drops_its_ignored_arguments_and_refuses_others():
+    def tool(url: str): ...
+
+    signature = Signature(tool, ignored={"legacy"})
+    assert signature.read({"url": "u", "legacy": 1}) == {"url": "u"}
+    with pytest.raises(ValueError, match="other"):
+        signature.read({"url": "u", "other": 1})

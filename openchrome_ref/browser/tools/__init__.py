@@ -2,11 +2,13 @@
 
 A tool finds the caller's tab, has it do one thing, and words the result. A tool's docstring and
 the descriptions of its parameters are in every prompt of a host, so they are short.
+
+Most tools are plain functions. A tool that has a boolean argument or hands its arguments to
+helpers keeps them in a class, whose schema also leaves out each `"default": false`.
 """
 
 import functools
-import types
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 from ...handler import ToolError
@@ -19,6 +21,13 @@ from . import acting, cookies, managing, navigating, pictures, reading, scriptin
 from .common import Browser
 
 TABS_URI = "openchrome://tabs"
+# OpenChrome's arguments that could not change what a call does here. Any others are refused.
+IGNORED_ARGUMENTS = frozenset({
+    "allowHeadedFallback", "autoFallback", "capture_artifact", "compact", "compression",
+    "diagnostics", "fallback", "includePagination", "include_metrics", "intent", "locatorFallback",
+    "planningProfile", "recall", "returnAfterState", "stealthSettleMs", "verify", "vision_fallback",
+})  # fmt: skip
+
 ToolFunction = Callable[..., Awaitable[Any]]
 
 
@@ -26,10 +35,14 @@ def toolset(settings: Settings) -> Toolset:
     tools = Toolset()
     workspaces = Workspaces(settings, lambda tenant: tools.updated(TABS_URI, tenant=tenant))
     chromes = ChromePool(settings)
-    browser = Browser(settings, workspaces, chromes)
+
+    @tools.lifespan
+    async def share_state() -> AsyncIterator[Browser]:
+        yield Browser(settings, workspaces, chromes)
 
     def declare(function: ToolFunction, **options: Any) -> None:
-        tools.tool(**options)(_sanitized(types.MethodType(function, browser)))
+        options.setdefault("ignored", IGNORED_ARGUMENTS)
+        tools.tool(**options)(_sanitized(function))
 
     declare(navigating.navigate)
     declare(acting.interact)
@@ -46,13 +59,12 @@ def toolset(settings: Settings) -> Toolset:
     declare(navigating.tabs_create)
     declare(managing.tabs_context, read_only=True)
     declare(managing.tabs_close)
-    declare(managing.oc_connection_health, read_only=True)
-    declare(managing.oc_stop)
+    declare(managing.oc_connection_health, read_only=True, ignored={"workspace"})
+    declare(managing.oc_stop, ignored={"workspace"})
     declare(scripting.javascript_tool, tier=2)
     declare(cookies.cookies, tier=2)
     declare(managing.oc_workspace, tier=2, scope="read")
-    list_tabs = _sanitized(types.MethodType(managing.tabs, browser))
-    tools.resource(TABS_URI, mime_type="application/json")(list_tabs)
+    tools.resource(TABS_URI, mime_type="application/json")(_sanitized(managing.tabs))
 
     tools.background(chromes.run)
     tools.background(workspaces.close_idle_workspaces)

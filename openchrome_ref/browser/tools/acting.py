@@ -1,6 +1,6 @@
 """The tools that use the mouse and the keyboard, fill fields and answer dialogs."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import attrs
 import trio
@@ -10,9 +10,9 @@ from ...declarations.schema import param
 from ...handler import Call, ToolError
 from .. import fields, keyboard, screenshots, waiting
 from ..frames import parse_ref
-from ..input import Action, Gesture, action, by_description, by_ref
+from ..input import Action, Gesture, begin_action, by_description, by_ref
 from ..page_text import MASK, quoted
-from .common import Browser, TabArguments, milliseconds, required
+from .common import Milliseconds, TabArguments, find_tab, required
 
 MAX_TYPED = 5000  # Characters. Each is a round trip to Chrome; `form_input` has no such limit.
 GESTURES = {
@@ -38,46 +38,43 @@ class Coordinate:
     modifiers: list[str] | None = None
 
 
-@attrs.frozen(kw_only=True)
-class InteractArguments(TabArguments):
-    """The arguments of `interact`."""
-
-    ref: str | None = None
-    query: str | None = param("As for find", default=None, maxLength=1000)
-    action: Literal["click", "double_click", "hover"] = "click"
-    mode: Literal["ref", "coordinate"] | None = None
-    coordinate: Coordinate | None = None
-    waitAfter: float = milliseconds(500, "Most ms to wait for effects")
-    waitForMs: float = milliseconds(5000, "Most ms to wait for the element")
-    pollInterval: float = milliseconds(200)
-    returnFormat: Literal["both", "state_summary", "dom_delta"] = "both"
-
-
-async def interact(browser: Browser, call: Call, args: InteractArguments) -> str:
+async def interact(
+    call: Call,
+    *,
+    workspace: str | None = None,
+    tabId: str,
+    ref: str | None = None,
+    query: Annotated[str | None, param("As for find", maxLength=1000)] = None,
+    action: Literal["click", "double_click", "hover"] = "click",
+    mode: Literal["ref", "coordinate"] | None = None,
+    coordinate: Coordinate | None = None,
+    waitAfter: Annotated[Milliseconds, "Most ms to wait for effects"] = 500,
+    waitForMs: Annotated[Milliseconds, "Most ms to wait for the element"] = 5000,
+    pollInterval: Milliseconds = 200,
+    returnFormat: Literal["both", "state_summary", "dom_delta"] = "both",
+) -> str:
     """Click or hover by ref, query or coordinate, once it is ready. Says what changed."""
-    tab = browser.tab(call, args)
-    verb, gesture = GESTURES[args.action]
-    async with action(
-        tab, ready_ms=args.waitForMs, poll_ms=args.pollInterval, settle_ms=args.waitAfter
+    tab = find_tab(call, tabId, workspace)
+    verb, gesture = GESTURES[action]
+    async with begin_action(
+        tab, ready_ms=waitForMs, poll_ms=pollInterval, settle_ms=waitAfter
     ) as act:
-        if args.mode == "coordinate" or (args.coordinate and not (args.ref or args.query)):
-            at = required(args.coordinate, "coordinate")
+        if mode == "coordinate" or (coordinate and not (ref or query)):
+            at = required(coordinate, "coordinate")
             gesture = Gesture(
                 button=at.button,
-                clicks=0 if args.action == "hover" else at.clickCount or gesture.clicks,
+                clicks=0 if action == "hover" else at.clickCount or gesture.clicks,
                 modifiers=keyboard.modifier_bits(at.modifiers or []),
             )
             await act.point(at.x, at.y, gesture, f"{verb} at ({at.x:g}, {at.y:g})")
-        elif args.ref:
-            start = f"{verb} [ref_{parse_ref(args.ref)}] [via ref]"
-            locate = by_ref(tab, args.ref)
+        elif ref:
+            start = f"{verb} [ref_{parse_ref(ref)}] [via ref]"
+            locate = by_ref(tab, ref)
             await act.point_at(locate, gesture, lambda name: f"{start} {_without_ref(name)}")
         else:
-            locate = by_description(tab, required(args.query, "query or ref"))
+            locate = by_description(tab, required(query, "query or ref"))
             await act.point_at(locate, gesture, lambda name: f"✓ {verb} {name}")
-    return act.report(
-        events=args.returnFormat != "dom_delta", changes=args.returnFormat != "state_summary"
-    )
+    return act.report(events=returnFormat != "dom_delta", changes=returnFormat != "state_summary")
 
 
 def _without_ref(name: str) -> str:
@@ -85,18 +82,17 @@ def _without_ref(name: str) -> str:
     return name.rpartition(" ")[0]
 
 
-@attrs.frozen(kw_only=True)
-class FormInputArguments(TabArguments):
-    """The arguments of `form_input`."""
-
-    ref: str
-    value: str = param("Text, an option's label or value, or true/false")
-
-
-async def form_input(browser: Browser, call: Call, args: FormInputArguments) -> str:
+async def form_input(
+    call: Call,
+    *,
+    workspace: str | None = None,
+    tabId: str,
+    ref: str,
+    value: Annotated[str, "Text, an option's label or value, or true/false"],
+) -> str:
     """Set a text field, editor, select, checkbox or radio button, and read it back."""
-    async with action(browser.tab(call, args)) as act:
-        await fields.fill(act, args.ref, args.value)
+    async with begin_action(find_tab(call, tabId, workspace)) as act:
+        await fields.fill(act, ref, value)
     return act.report()
 
 
@@ -118,9 +114,9 @@ class ComputerArguments(TabArguments):
     screenshotQuality: Literal["high", "normal", "low"] = "normal"
 
 
-async def computer(browser: Browser, call: Call, args: ComputerArguments) -> str | list[Content]:
+async def computer(call: Call, args: ComputerArguments) -> str | list[Content]:
     """Use the mouse (at a coordinate or ref) or the keyboard, scroll, or take a screenshot."""
-    tab = browser.tab(call, args)
+    tab = find_tab(call, args.tabId, args.workspace)
     if args.action == "wait":
         async with tab.turn(args.duration):
             await trio.sleep(args.duration)
@@ -129,7 +125,7 @@ async def computer(browser: Browser, call: Call, args: ComputerArguments) -> str
         format, quality = args.screenshotFormat, QUALITIES[args.screenshotQuality]
         picture = await screenshots.take(tab, format=format, quality=quality)
         return [image(picture.data, f"image/{format}")]
-    async with action(tab) as act:
+    async with begin_action(tab) as act:
         if args.action in ("type", "key"):
             await _use_keyboard(act, args)
         elif args.action == "scroll":
@@ -176,19 +172,18 @@ async def _use_mouse(act: Action, args: ComputerArguments) -> None:
         await act.point(x, y, gesture, f"{verb} at ({x:g}, {y:g})")
 
 
-@attrs.frozen(kw_only=True)
-class DialogArguments(TabArguments):
-    """The arguments of `dialog`."""
-
-    action: Literal["accept", "dismiss"]
-    text: str | None = param("A prompt's answer", default=None)
-
-
-async def dialog(browser: Browser, call: Call, args: DialogArguments) -> str:
+async def dialog(
+    call: Call,
+    *,
+    workspace: str | None = None,
+    tabId: str,
+    action: Literal["accept", "dismiss"],
+    text: Annotated[str | None, "A prompt's answer"] = None,
+) -> str:
     """Answer a tab's open alert, confirm, prompt or leave-page dialog."""
-    tab = browser.tab(call, args)
+    tab = find_tab(call, tabId, workspace)
     if not tab.page.dialog:
         raise ToolError("No dialog is open in this tab.")
-    async with action(tab, despite_dialog=True) as act:
-        await act.answer_dialog(accept=args.action == "accept", text=args.text)
+    async with begin_action(tab, despite_dialog=True) as act:
+        await act.answer_dialog(accept=action == "accept", text=text)
     return act.report()

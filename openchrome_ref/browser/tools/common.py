@@ -1,7 +1,7 @@
 """What all the tools share: their state, their common arguments, and the form of their results."""
 
 import json
-from typing import ClassVar, TypeVar
+from typing import Annotated, TypeVar
 
 import attrs
 
@@ -16,44 +16,33 @@ from ..workspaces import Workspaces
 T = TypeVar("T")
 
 MAX_WAIT_MS = 600_000
-# OpenChrome's arguments that could not change what a call does here. Any others are refused.
-IGNORED_ARGUMENTS = frozenset({
-    "allowHeadedFallback", "autoFallback", "capture_artifact", "compact", "compression",
-    "diagnostics", "fallback", "includePagination", "include_metrics", "intent", "locatorFallback",
-    "planningProfile", "recall", "returnAfterState", "stealthSettleMs", "verify", "vision_fallback",
-})  # fmt: skip
+Milliseconds = Annotated[float, param(minimum=0, maximum=MAX_WAIT_MS)]
 
 
 @attrs.frozen(kw_only=True)
-class WorkspaceArguments:
-    """The arguments of every tool that works in a workspace."""
-
-    ignored: ClassVar[frozenset[str]] = IGNORED_ARGUMENTS
-    workspace: str | None = None
-
-
-@attrs.frozen(kw_only=True)
-class TabArguments(WorkspaceArguments):
+class TabArguments:
     """The arguments of every tool that works on one tab."""
 
+    workspace: str | None = None
     tabId: str
 
 
 @attrs.frozen
 class Browser:
-    """The state that outlives a call. Every tool gets it as its first parameter."""
+    """The state that outlives a call. It is the value of the toolset's lifespan."""
 
     settings: Settings
     workspaces: Workspaces
     chromes: ChromePool
 
-    def tab(self, call: Call, args: TabArguments) -> Tab:
-        return self.workspaces.find_tab(call, args.tabId, args.workspace)
+
+def browser_of(call: Call) -> Browser:
+    browser: Browser = call.lifespan
+    return browser
 
 
-def milliseconds(default: int, description: str = "", *, minimum: int = 0) -> float:
-    field: float = param(description, default=default, minimum=minimum, maximum=MAX_WAIT_MS)
-    return field
+def find_tab(call: Call, tab_id: str, workspace: str | None) -> Tab:
+    return browser_of(call).workspaces.find_tab(call, tab_id, workspace)
 
 
 def required(value: T | None, name: str) -> T:

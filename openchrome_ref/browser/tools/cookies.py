@@ -10,7 +10,7 @@ from ...handler import Call, ToolError
 from ...jsonrpc import Json, without_none
 from ..page_text import fitting, quoted
 from ..tab import Tab
-from .common import Browser, TabArguments, as_json, required
+from .common import TabArguments, as_json, find_tab, required
 
 SHOWN_FIELDS = ("name", "value", "domain", "path", "expires", "httpOnly", "secure", "sameSite")
 IDENTIFYING_FIELDS = ("name", "domain", "path", "partitionKey")
@@ -33,9 +33,9 @@ class CookiesArguments(TabArguments):
     dryRun: bool = False
 
 
-async def cookies(browser: Browser, call: Call, args: CookiesArguments) -> str:
+async def cookies(call: Call, args: CookiesArguments) -> str:
     """Get, set, delete or clear the cookies of a tab's site, or of a domain."""
-    tab = browser.tab(call, args)
+    tab = find_tab(call, args.tabId, args.workspace)
     if args.action in ("set", "delete"):
         required(args.name, "name")
     async with tab.turn():

@@ -1,7 +1,7 @@
 """The tools that list and close tabs and workspaces, and that check and stop Chrome."""
 
 from datetime import UTC, datetime
-from typing import ClassVar, Literal
+from typing import Annotated, Literal
 
 import attrs
 
@@ -9,12 +9,12 @@ from ...declarations.schema import param
 from ...handler import Call, ToolError
 from ...jsonrpc import Json
 from ..workspaces import Workspace, WorkspaceError
-from .common import Browser, WorkspaceArguments, as_json, require_write_scope, required
+from .common import as_json, browser_of, find_tab, require_write_scope, required
 
 
-async def tabs(browser: Browser, call: Call) -> str:
+async def tabs(call: Call) -> str:
     """The open tabs of the caller's tenant, in all its workspaces."""
-    workspaces = browser.workspaces.of_tenant(call.principal.tenant)
+    workspaces = browser_of(call).workspaces.of_tenant(call.principal.tenant)
     return as_json({"tabs": [tab for workspace in workspaces for tab in _list_tabs(workspace)]})
 
 
@@ -27,14 +27,16 @@ def _list_tabs(workspace: Workspace) -> list[Json]:
 
 
 @attrs.frozen(kw_only=True)
-class TabsContextArguments(WorkspaceArguments):
+class TabsContextArguments:
     """The arguments of `tabs_context`."""
 
+    workspace: str | None = None
     summary: bool = param("Counts only", default=False)
 
 
-async def tabs_context(browser: Browser, call: Call, args: TabsContextArguments) -> str:
+async def tabs_context(call: Call, args: TabsContextArguments) -> str:
     """List the open tabs."""
+    browser = browser_of(call)
     default = browser.workspaces.default(call)
     workers: list[Json] = []  # This is OpenChrome's word for workspaces.
     for workspace in browser.workspaces.reachable(call, args.workspace):
@@ -53,23 +55,21 @@ async def tabs_context(browser: Browser, call: Call, args: TabsContextArguments)
     return as_json(result)
 
 
-@attrs.frozen(kw_only=True)
-class TabsCloseArguments(WorkspaceArguments):
-    """The arguments of `tabs_close`."""
-
-    tabId: str | None = None
-    tabIds: list[str] | None = param(default=None, maxItems=1000)  # noqa: RUF009
-
-
-async def tabs_close(browser: Browser, call: Call, args: TabsCloseArguments) -> str:
+async def tabs_close(
+    call: Call,
+    *,
+    workspace: str | None = None,
+    tabId: str | None = None,
+    tabIds: Annotated[list[str] | None, param(maxItems=1000)] = None,
+) -> str:
     """Close tabs, even ones that hang."""
-    tab_ids = [args.tabId] if args.tabId else []
-    tab_ids += args.tabIds or []
+    tab_ids = [tabId] if tabId else []
+    tab_ids += tabIds or []
     required(tab_ids or None, "tabId or tabIds")
     closed, failed, last_error = [], [], ""
     for tab_id in dict.fromkeys(tab_ids):
         try:
-            browser.workspaces.find_tab(call, tab_id, args.workspace).close()
+            find_tab(call, tab_id, workspace).close()
             closed.append(tab_id)
         except ToolError as error:
             failed.append(tab_id[:100])
@@ -86,60 +86,51 @@ async def tabs_close(browser: Browser, call: Call, args: TabsCloseArguments) -> 
     return as_json(result)
 
 
-@attrs.frozen(kw_only=True)
-class OcWorkspaceArguments(WorkspaceArguments):
-    """The arguments of `oc_workspace`."""
-
-    action: Literal["open", "list", "close"] = "open"
-
-
-async def oc_workspace(browser: Browser, call: Call, args: OcWorkspaceArguments) -> str:
+async def oc_workspace(
+    call: Call,
+    *,
+    workspace: str | None = None,
+    action: Literal["open", "list", "close"] = "open",
+) -> str:
     """Open, list or close workspaces: separate tabs and cookies, chosen by `workspace`."""
     try:
-        return as_json(_act_on_workspaces(browser, call, args))
+        return as_json(_act_on_workspaces(call, action, (workspace or "").strip() or None))
     except WorkspaceError as error:
         problem = {"code": error.code, "message": error.message}
         raise ToolError(as_json({"error": problem})) from None
 
 
-def _act_on_workspaces(browser: Browser, call: Call, args: OcWorkspaceArguments) -> Json:
+def _act_on_workspaces(call: Call, action: str, handle: str | None) -> Json:
+    browser = browser_of(call)
     workspaces, tenant = browser.workspaces, call.principal.tenant
-    if args.action == "open":
+    if action == "open":
         return {
             "workspace": workspaces.open(tenant).handle,
             "idleTtlMs": round(browser.settings.workspace_idle * 1000),
             "runtimeId": workspaces.runtime_id,
             "usage": "Pass this handle to browser tools as workspace.",
         }
-    if args.action == "list":
+    if action == "list":
         own = workspaces.of_tenant(tenant)
         listed = [{"workspace": each.handle, "tabCount": len(each.tabs)} for each in own]
         return {"workspaces": listed}
     require_write_scope(call, "tool 'oc_workspace'")
-    handle = (args.workspace or "").strip()
-    workspace = workspaces.get(call, required(handle or None, "workspace"))
+    workspace = workspaces.get(call, required(handle, "workspace"))
     workspaces.close(workspace)
     return {"closed": workspace.handle}
 
 
 @attrs.frozen(kw_only=True)
-class ChromeArguments:
-    """The arguments of every tool that concerns Chrome as a whole."""
-
-    ignored: ClassVar[frozenset[str]] = frozenset({"workspace"})
-
-
-@attrs.frozen(kw_only=True)
-class OcStopArguments(ChromeArguments):
+class OcStopArguments:
     """The arguments of `oc_stop`."""
 
     keepChrome: bool = False
     dryRun: bool = False
 
 
-async def oc_stop(browser: Browser, call: Call, args: OcStopArguments) -> str:
+async def oc_stop(call: Call, args: OcStopArguments) -> str:
     """Close your workspaces and, for an admin, Chrome. The next call starts it again."""
-    tenant = call.principal.tenant
+    browser, tenant = browser_of(call), call.principal.tenant
     workspaces = browser.workspaces.reachable(call, None)
     may_stop_chrome = call.principal.may("admin") and not args.keepChrome
     stops_chrome = may_stop_chrome and browser.chromes.is_running(tenant)
@@ -158,9 +149,9 @@ async def oc_stop(browser: Browser, call: Call, args: OcStopArguments) -> str:
     return f"OpenChrome stopped successfully.\n{steps}"
 
 
-async def oc_connection_health(browser: Browser, call: Call, args: ChromeArguments) -> str:
+async def oc_connection_health(call: Call) -> str:
     """Ping Chrome, without starting it."""
-    health = await browser.chromes.health(call.principal.tenant)
+    health = await browser_of(call).chromes.health(call.principal.tenant)
     restarting = health.starting and health.restarts > 0
     result: Json = {
         "connectionState": "unresponsive" if health.running else "disconnected",

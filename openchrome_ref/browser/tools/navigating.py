@@ -1,50 +1,41 @@
 """The tools that load a page."""
 
-import attrs
+from typing import Annotated
 
-from ...declarations.schema import param
 from ...handler import Call
 from ...jsonrpc import Json, without_none
 from .. import navigation
 from ..urls import checked_url
-from .common import Browser, WorkspaceArguments, as_json, required
+from .common import as_json, browser_of, find_tab, required
 
 
-@attrs.frozen(kw_only=True)
-class NavigateArguments(WorkspaceArguments):
-    """The arguments of `navigate`."""
-
-    url: str = param("http(s) URL, or back or forward")
-    tabId: str | None = param("Omit to open a new tab", default=None)
-
-
-async def navigate(browser: Browser, call: Call, args: NavigateArguments) -> str:
+async def navigate(
+    call: Call,
+    *,
+    workspace: str | None = None,
+    url: Annotated[str, "http(s) URL, or back or forward"],
+    tabId: Annotated[str | None, "Omit to open a new tab"] = None,
+) -> str:
     """Load a page and wait for it. Gives tabId, title and HTTP status."""
-    word = args.url.strip().lower()
+    word = url.strip().lower()
     in_history = word in navigation.DIRECTIONS
-    destination = word if in_history else checked_url(args.url)
-    if not (in_history or args.tabId):
-        page = await _open_in_new_tab(browser, call, args.workspace, destination)
+    destination = word if in_history else checked_url(url)
+    if not (in_history or tabId):
+        page = await _open_in_new_tab(call, workspace, destination)
         return as_json({"action": "navigate", **page, "created": True})
-    tab = browser.workspaces.find_tab(call, required(args.tabId, "tabId"), args.workspace)
+    tab = find_tab(call, required(tabId, "tabId"), workspace)
     page = await navigation.navigate(tab, destination)
     return as_json({"action": word if in_history else "navigate", **page, "tabId": tab.id})
 
 
-@attrs.frozen(kw_only=True)
-class TabsCreateArguments(WorkspaceArguments):
-    """The arguments of `tabs_create`."""
-
-    url: str
-
-
-async def tabs_create(browser: Browser, call: Call, args: TabsCreateArguments) -> str:
+async def tabs_create(call: Call, *, workspace: str | None = None, url: str) -> str:
     """Open a URL in a new tab."""
-    page = await _open_in_new_tab(browser, call, args.workspace, checked_url(args.url))
+    page = await _open_in_new_tab(call, workspace, checked_url(url))
     return as_json({**page, "context": page["workerId"]})
 
 
-async def _open_in_new_tab(browser: Browser, call: Call, handle: str | None, url: str) -> Json:
+async def _open_in_new_tab(call: Call, handle: str | None, url: str) -> Json:
+    browser = browser_of(call)
     workspace = browser.workspaces.get(call, handle)
     tab = await workspace.open_tab(browser.chromes)
     try:

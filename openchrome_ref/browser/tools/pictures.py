@@ -11,7 +11,7 @@ from ...declarations.schema import param
 from ...handler import Call
 from .. import screenshots
 from ..files import PICTURE_FORMATS, OutputFile
-from .common import Browser, TabArguments, as_json, require_write_scope
+from .common import TabArguments, as_json, browser_of, find_tab, require_write_scope
 
 
 @attrs.frozen(kw_only=True)
@@ -36,18 +36,16 @@ class ScreenshotArguments(TabArguments):
     omitBackground: bool = False
 
 
-async def page_screenshot(
-    browser: Browser, call: Call, args: ScreenshotArguments
-) -> str | list[Content]:
+async def page_screenshot(call: Call, args: ScreenshotArguments) -> str | list[Content]:
     """Take a picture of the viewport, the full page or a clip of it (png by default)."""
     file = None
     format: str = args.format or "png"
     if args.path:
         require_write_scope(call, "page_screenshot with a path")
-        file = OutputFile.resolve(call, args.path, browser.settings.output_dir)
+        file = OutputFile.resolve(call, args.path, browser_of(call).settings.output_dir)
         format = args.format or PICTURE_FORMATS.get(file.path.suffix.lower(), "png")
     picture = await screenshots.take(
-        browser.tab(call, args),
+        find_tab(call, args.tabId, args.workspace),
         format=format,
         quality=args.quality,
         full_page=args.fullPage,

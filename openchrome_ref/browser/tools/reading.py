@@ -1,6 +1,6 @@
 """The tools that read a page. They run none of the caller's code."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import attrs
 
@@ -9,63 +9,58 @@ from ...handler import Call, ToolError
 from ...jsonrpc import Json
 from .. import reading, waiting
 from ..page_text import quoted
-from .common import Browser, TabArguments, as_json, milliseconds, required
+from .common import Milliseconds, TabArguments, as_json, find_tab, required
 
 MAX_RECORDS = 50  # In one result of `query_dom`.
 
 
-@attrs.frozen(kw_only=True)
-class ReadPageArguments(TabArguments):
-    """The arguments of `read_page`."""
-
-    mode: Literal["dom", "ax", "markdown"] = "dom"
-    filter: Literal["all", "interactive"] = "all"
-    depth: int | None = param(default=None, minimum=1, maximum=1000)
-    ref_id: str | None = param("Only this element", default=None)
-    selector: str | None = param("Only what this CSS matches", default=None)
-    cursor: str | None = param("From the last line of a cut result", default=None)
-
-
-async def read_page(browser: Browser, call: Call, args: ReadPageArguments) -> str:
+async def read_page(
+    call: Call,
+    *,
+    workspace: str | None = None,
+    tabId: str,
+    mode: Literal["dom", "ax", "markdown"] = "dom",
+    filter: Literal["all", "interactive"] = "all",
+    depth: Annotated[int | None, param(minimum=1, maximum=1000)] = None,
+    ref_id: Annotated[str | None, "Only this element"] = None,
+    selector: Annotated[str | None, "Only what this CSS matches"] = None,
+    cursor: Annotated[str | None, "From the last line of a cut result"] = None,
+) -> str:
     """Read a page, frames included. In dom and ax mode, [N] or [ref_N] is an element's ref."""
-    tab = browser.tab(call, args)
+    tab = find_tab(call, tabId, workspace)
     options = reading.ReadOptions(
-        mode=args.mode,
-        interactive=args.filter == "interactive",
-        depth=args.depth,
-        selector=args.selector,
+        mode=mode, interactive=filter == "interactive", depth=depth, selector=selector
     )
     async with tab.turn():
-        if args.cursor:
-            return tab.snapshot.part_at(args.cursor)
-        return await reading.read_page(tab, options, args.ref_id)
+        if cursor:
+            return tab.snapshot.part_at(cursor)
+        return await reading.read_page(tab, options, ref_id)
 
 
-@attrs.frozen(kw_only=True)
-class FindArguments(TabArguments):
-    """The arguments of `find`."""
-
-    query: str = param('Such as "Save button", or CSS', minLength=1, maxLength=1000)
-    waitForMs: float = milliseconds(3000)
-    pollInterval: float = milliseconds(200)
-
-
-async def find(browser: Browser, call: Call, args: FindArguments) -> str:
+async def find(
+    call: Call,
+    *,
+    workspace: str | None = None,
+    tabId: str,
+    query: Annotated[str, param('Such as "Save button", or CSS', minLength=1, maxLength=1000)],
+    waitForMs: Milliseconds = 3000,
+    pollInterval: Milliseconds = 200,
+) -> str:
     """Find elements by their text or label and their kind. Gives refs, best first."""
-    tab = browser.tab(call, args)
+    tab = find_tab(call, tabId, workspace)
 
     async def probe() -> str | None:
-        total, matches = await reading.search(tab, args.query)
+        total, matches = await reading.search(tab, query)
         if not total:
             return None
         subset = f" (the best {len(matches)})" if total > len(matches) else ""
         lines = [await match.describe() for match in matches]
-        return "\n".join([f"Found {total} elements matching {quoted(args.query)}{subset}:", *lines])
+        return "\n".join([f"Found {total} elements matching {quoted(query)}{subset}:", *lines])
 
-    async with tab.turn(args.waitForMs / 1000):
-        if found := await waiting.poll(tab, probe, args.waitForMs, args.pollInterval):
+    async with tab.turn(waitForMs / 1000):
+        if found := await waiting.poll(tab, probe, waitForMs, pollInterval):
             return found
-    raise ToolError(f"No elements found matching {quoted(args.query)}. Try read_page.")
+    raise ToolError(f"No elements found matching {quoted(query)}. Try read_page.")
 
 
 @attrs.frozen(kw_only=True)
@@ -80,9 +75,9 @@ class QueryDomArguments(TabArguments):
     limit: int = param(default=50, minimum=1)
 
 
-async def query_dom(browser: Browser, call: Call, args: QueryDomArguments) -> str:
+async def query_dom(call: Call, args: QueryDomArguments) -> str:
     """Get elements' attributes, text and boxes by CSS selector or XPath."""
-    tab = browser.tab(call, args)
+    tab = find_tab(call, args.tabId, args.workspace)
     if args.method == "css":
         key, expression = "element", required(args.selector, "selector")
     else:

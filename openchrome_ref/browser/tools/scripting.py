@@ -1,7 +1,7 @@
 """The tools that can run a caller's JavaScript: `javascript_tool` and `wait_for`."""
 
 import re
-from typing import Literal
+from typing import Annotated, Literal
 
 import attrs
 import trio
@@ -12,41 +12,40 @@ from .. import scripts, waiting
 from ..tab import Tab, TabInterrupted
 from .common import (
     MAX_WAIT_MS,
-    Browser,
+    Milliseconds,
     TabArguments,
     as_json,
-    milliseconds,
+    find_tab,
     require_write_scope,
     required,
 )
 
 
-@attrs.frozen(kw_only=True)
-class JavaScriptArguments(TabArguments):
-    """The arguments of `javascript_tool`."""
-
-    code: str | None = None
-    text: str | None = param("Alias of code", default=None)
-    timeout: float = milliseconds(30_000, minimum=1)
-
-
-async def javascript_tool(browser: Browser, call: Call, args: JavaScriptArguments) -> str:
+async def javascript_tool(
+    call: Call,
+    *,
+    workspace: str | None = None,
+    tabId: str,
+    code: str | None = None,
+    text: Annotated[str | None, "Alias of code"] = None,
+    timeout: Annotated[float, param(minimum=1, maximum=MAX_WAIT_MS)] = 30_000,
+) -> str:
     """Run JavaScript in the page. Gives the last value, awaited."""
-    tab = browser.tab(call, args)
-    code = required(args.code or args.text, "code")
+    tab = find_tab(call, tabId, workspace)
+    code = required(code or text, "code")
     started = False
     try:
-        async with tab.turn(args.timeout / 1000):
+        async with tab.turn(timeout / 1000):
             await waiting.until_parsed(tab)
             started = True
-            with trio.move_on_after(args.timeout / 1000):
+            with trio.move_on_after(timeout / 1000):
                 return await scripts.evaluate(tab, code)
             await tab.stop_if_hung()
     except TabInterrupted as interruption:
         if started and tab.page.dialog:  # A script that opens a dialog has not failed.
             return str(interruption)
         raise
-    raise ToolError(f"JavaScript error: timed out after {args.timeout:g} ms")
+    raise ToolError(f"JavaScript error: timed out after {timeout:g} ms")
 
 
 @attrs.frozen(kw_only=True)
@@ -55,16 +54,16 @@ class WaitForArguments(TabArguments):
 
     type: Literal["selector", "selector_hidden", "function", "navigation", "url_match", "timeout"]
     value: str | None = param("CSS, JavaScript, part of a URL, or ms", default=None)
-    timeout: float = milliseconds(30_000)
+    timeout: Milliseconds = 30_000
     visible: bool = False
-    pollIntervalMs: float = milliseconds(200)
+    pollIntervalMs: Milliseconds = 200
 
 
-async def wait_for(browser: Browser, call: Call, args: WaitForArguments) -> str:
+async def wait_for(call: Call, args: WaitForArguments) -> str:
     """Wait for a selector, a JavaScript condition, a navigation or a URL."""
     if args.type == "function":
         require_write_scope(call, "wait_for with the type 'function'")
-    tab = browser.tab(call, args)
+    tab = find_tab(call, args.tabId, args.workspace)
     value = "" if args.type == "navigation" else required(args.value, "value").strip()
     limit_ms = _parse_milliseconds(value) if args.type == "timeout" else args.timeout
     async with tab.turn(limit_ms / 1000):
