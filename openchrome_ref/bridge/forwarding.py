@@ -4,6 +4,7 @@ import functools
 
 from .. import jsonrpc, limits, translate
 from ..client.connection import ClientConnection
+from ..client.errors import ConnectionOutdated
 from ..client.tasks import follow_task
 from ..client.validation import member
 from ..handler import Call
@@ -13,6 +14,7 @@ from .held_calls import HeldCall, HeldCalls
 from .pool import HostUpstream
 from .relay import (
     INPUT_CAPABILITIES,
+    MULTI_ROUND_METHODS,
     Relay,
     SessionRelay,
     can_retry_with_input,
@@ -95,6 +97,8 @@ class ForwardedRequest:
                 await connection.set_log_level(host.log_level)
             elif call.log_level and not host.session:
                 await connection.include_log_level(call.log_level)
+        elif isinstance(relay, HeldCall):  # It was held for a legacy upstream, which has gone.
+            raise connection.upstream.failure("has changed its revision", ConnectionOutdated)
         elif connection.has_tasks:
             relay.declare_tasks()
         # These checks come last, because their verdict may change while a call waits.
@@ -116,7 +120,7 @@ class ForwardedRequest:
         params = translate.without(self._params, "task", "inputResponses", "requestState")
         # The handshake may have declared input requests that this call cannot answer.
         lacking = (INPUT_CAPABILITIES & connection.declared.keys()) - call.capabilities.keys()
-        if lacking and not self._host.session:
+        if lacking and call.method in MULTI_ROUND_METHODS and not self._host.session:
             hint = {translate.NEWER_KEY: {"withoutCapabilities": sorted(lacking)}}
             params["_meta"] = member(params, "_meta") | hint
         return params

@@ -94,8 +94,8 @@ class Bridge:
     async def _forward(self, call: Call, received_at: float) -> Json:
         params = call.params if call.principal.operator else self._states.unbind(call)
         with await self._pool.find(call) as host:
-            if host.session and not host.initialize_answered.is_set():
-                await self._wait_for_initialize(host)
+            if host.awaits_initialize:
+                await host.wait_for_initialize(2 * DISCOVERY_TIME)
             connection = await self._connect(host, call)
             is_assumed_list = self._assumed_capabilities and call.method in LISTS
             if is_assumed_list and connection.offers(call.method.partition("/")[0]) is None:
@@ -107,12 +107,6 @@ class Bridge:
         if call.method == "tools/list":
             result = tenancy.visible_tools(call, result)
         return self._states.bind(call, result)
-
-    async def _wait_for_initialize(self, host: HostUpstream) -> None:
-        """A host may send requests right after `initialize`, and expects its result first."""
-        with trio.move_on_after(2 * DISCOVERY_TIME):
-            await host.initialize_answered.wait()
-        host.initialize_answered.set()
 
     def _error_for_host(self, call: Call, error: ClientError) -> RpcError:
         # These two codes would blame the host's request for what happened on the other side.
@@ -184,7 +178,7 @@ class Bridge:
                 wanted = await self._subscribe_upstream(host, call, wanted)
                 if not host.session:
                     listener.subscribe(host.subscriptions.fanout, wanted)
-            host.initialize_answered.set()
+            host.note_initialize_answered()  # Subscribing is the last step of `initialize`.
         return wanted
 
     async def _subscribe_upstream(self, host: HostUpstream, call: Call, wanted: Json) -> Json:

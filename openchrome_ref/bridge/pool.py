@@ -53,7 +53,7 @@ class HostUpstream:
         self.connector = Connector(upstream, nursery, self._owner, self._on_change, self._on_gap)
         self.subscriptions = UpstreamSubscriptions(self.connector)
         self.guard, self.turns, self.tasks = guard, Turns(), StartedTasks(settings)
-        self.initialize_answered = trio.Event()
+        self._initialize_answered = trio.Event()
         self.log_level: str | None = None  # Only one that the host's session has asked for.
         self.last_used = trio.current_time()
         self._calls = 0
@@ -100,6 +100,19 @@ class HostUpstream:
             self.guard.note_closing()
             connection.close()
         return await self.connector.connect()
+
+    @property
+    def awaits_initialize(self) -> bool:
+        return self.session is not None and not self._initialize_answered.is_set()
+
+    async def wait_for_initialize(self, seconds: float) -> None:
+        """A host may send requests right after `initialize`, and expects its result first."""
+        with trio.move_on_after(seconds):
+            await self._initialize_answered.wait()
+        self.note_initialize_answered()
+
+    def note_initialize_answered(self) -> None:
+        self._initialize_answered.set()
 
     async def set_log_level(self, level: str) -> None:
         self.log_level = level

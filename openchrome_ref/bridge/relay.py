@@ -17,15 +17,14 @@ INPUT_METHODS = ("elicitation/create", "sampling/createMessage", "roots/list")
 INPUT_CAPABILITIES = frozenset(method.partition("/")[0] for method in INPUT_METHODS)
 MAX_QUEUED = 16 * 1024 * 1024  # Bytes that may wait for a host before it misses notifications.
 _NEVER_ASKING = frozenset({*LISTS, "completion/complete"})
-_MULTI_ROUND_METHODS = ("tools/call", "prompts/get", "resources/read")
+MULTI_ROUND_METHODS = ("tools/call", "prompts/get", "resources/read")
 _INITIALIZED_TIME = 5  # Seconds that a request waits for the host's handshake to end.
 
 
 def can_retry_with_input(call: Call) -> bool:
     """Whether a stateless host can answer input requests about this call."""
-    return call.method in _MULTI_ROUND_METHODS and not INPUT_CAPABILITIES.isdisjoint(
-        call.capabilities
-    )
+    declares_input = not INPUT_CAPABILITIES.isdisjoint(call.capabilities)
+    return declares_input and call.method in MULTI_ROUND_METHODS
 
 
 def translate_input_request(request: Json, revision: Revision) -> Json:

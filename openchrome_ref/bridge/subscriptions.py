@@ -38,7 +38,7 @@ class _ListenRequest(Caller):
         params = {"notifications": self.wanted}
         try:
             with self._scope:
-                await connection.request_apart("subscriptions/listen", params, self)
+                await connection.checked_request("subscriptions/listen", params, self)
         except ClientError as error:
             if error.code == INTERNAL_ERROR or error.http_status > 404:
                 self.error = error
@@ -156,7 +156,7 @@ class UpstreamSubscriptions:
             method = "resources/subscribe" if uri in uris else "resources/unsubscribe"
             self._uris.discard(uri)
             try:
-                await connection.request_apart(method, {"uri": uri}, connection.owner)
+                await connection.checked_request(method, {"uri": uri}, connection.owner)
             except ErrorResponse as error:
                 if error.http_status != 200:  # Such an error may be temporary.
                     raise

@@ -48,7 +48,7 @@ class ClientConnection:
         self.declared = owner.capabilities  # What the handshake says of the client.
         self.description: Json = {}  # The upstream's, in the shape of `server/discover`'s result.
         self.transport = transport_class(upstream, self._on_message, self._on_transport_gap)
-        self.tools = ToolCatalog(self.request_apart)
+        self.tools = ToolCatalog(self.checked_request)
         self.router = MessageRouter(owner, self._on_upstream_change)
         self._on_change, self._on_gap = on_change, on_gap
         self._log_level: str | None = None
@@ -107,7 +107,7 @@ class ClientConnection:
         try:
             if method == "tools/call":
                 return await self._call_tool(params, caller)
-            result = await self.request_apart(method, params, caller)
+            result = await self.checked_request(method, params, caller)
         finally:
             self.router.remove(caller)
         if method == "tools/list":
@@ -124,7 +124,7 @@ class ClientConnection:
         if has_legacy_tasks and tool.needs_task:
             return await self._call_as_legacy_task(params, caller)
         try:
-            return await self.request_apart("tools/call", params, caller, tool.mirrors)
+            return await self.checked_request("tools/call", params, caller, tool.mirrors)
         except ClientError as error:
             if error.code != jsonrpc.HEADER_MISMATCH or error.http_status != 400:
                 raise
@@ -134,15 +134,15 @@ class ClientConnection:
             current = await self.tools.find(name, caller.capabilities)
             if current.mirrors == tool.mirrors or (tool.read_only and not current.read_only):
                 raise
-        return await self.request_apart("tools/call", params, caller, current.mirrors)
+        return await self.checked_request("tools/call", params, caller, current.mirrors)
 
     async def _call_as_legacy_task(self, params: Json, caller: Caller) -> Json:
-        result = await self.request_apart("tools/call", params | {"task": {}}, caller)
+        result = await self.checked_request("tools/call", params | {"task": {}}, caller)
         if "task" not in result:
             return result
         task_id = member(result, "task").get("taskId")
         try:
-            return await self.request_apart("tasks/result", {"taskId": task_id}, caller)
+            return await self.checked_request("tasks/result", {"taskId": task_id}, caller)
         except ConnectionOutdated:  # The call has begun, so it must not be sent again.
             raise self.upstream.failure("has lost the task of this call") from None
         except BaseException:
@@ -153,9 +153,9 @@ class ClientConnection:
         caller = Caller()
         caller.declare_tasks()
         with contextlib.suppress(ClientError):
-            await self.request_apart("tasks/cancel", {"taskId": task_id}, caller)
+            await self.checked_request("tasks/cancel", {"taskId": task_id}, caller)
 
-    async def request_apart(
+    async def checked_request(
         self, method: str, params: Json, caller: Caller, mirrors: mcp_headers.Mirrors = ()
     ) -> Json:
         """Send a request whose caller gets only the messages on the request's own stream.

@@ -1,6 +1,7 @@
 """What the two HTTP transports share: sending requests, and turning HTTP's failures into errors."""
 
 import contextlib
+import re
 from collections.abc import Callable
 
 import attrs
@@ -23,6 +24,7 @@ POST_HEADERS = (
 )
 _ERROR_BODY_TIME = 2  # Seconds to read the body of an HTTP error.
 _MAX_ERROR_BODY = 1 << 20
+_WITH_USER = re.compile("//[^/]*@")  # A user and a password, in a URL that may lack its scheme.
 
 
 class RemoteTransport(ClientTransport):
@@ -79,7 +81,7 @@ class RemoteTransport(ClientTransport):
                 " --upstream-credentials; there is no OAuth sign-in)"
             )
         elif status < 400:
-            place = headers.get("location", "").partition("?")[0]
+            place = _WITH_USER.sub("//", headers.get("location", "")).partition("?")[0]
             what += f" (it leads to {place} but only a 307 or 308 within the origin is followed)"
         refusal = self.upstream.failure(what, HttpRefusal, quoting=body)
         data = jsonrpc.without_none(status=status, retryAfter=headers.get("retry-after"))

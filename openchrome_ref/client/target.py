@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import Self
-from urllib.parse import urlsplit
+from urllib.parse import unquote_plus, urlsplit
 
 import attrs
 import h11
@@ -22,7 +22,7 @@ _PROTOCOL_HEADERS = {
     *("accept", "connection", "content-length", "content-type", "transfer-encoding"),
     *("last-event-id", "mcp-method", "mcp-name", mcp_headers.SESSION, mcp_headers.VERSION),
 }
-_SECRET_HEADER = re.compile("auth|token|key|secret|cookie")
+_SECRET_NAME = re.compile("auth|token|key|secret|pass|cookie", re.IGNORECASE)
 _LONGEST_QUOTATION = 300  # Characters.
 
 
@@ -105,11 +105,20 @@ def _origin_of(url: str, ca_file: str | None) -> Origin:
             raise UsageError(
                 "give a credential in --header or OPENCHROME_UPSTREAM_TOKEN, not a URL"
             )
+        _hide_secrets_in(parts.query)
         return Origin(url, ca_file)
     except OSError as error:
         raise UsageError(f"--upstream-ca {ca_file}: {error.strerror}") from None
     except ValueError:  # Its text quotes the URL, and may quote a password as if it were a port.
         raise UsageError("the URL is not valid: check its host and its port") from None
+
+
+def _hide_secrets_in(query: str) -> None:
+    """An upstream's error may quote the URL that it was asked for."""
+    for parameter in query.split("&"):
+        name, _, value = parameter.partition("=")
+        if _SECRET_NAME.search(name):
+            logs.hide(value, unquote_plus(value))
 
 
 def _headers_from(options: UpstreamOptions) -> dict[str, str]:
@@ -144,7 +153,7 @@ def checked_header(name: str, value: str, *, is_secret: bool = False) -> dict[st
     name, value = name.strip().lower(), value.strip()
     if name in _PROTOCOL_HEADERS:
         raise UsageError(f"the header {name} cannot be set, because it belongs to the protocol")
-    if is_secret or _SECRET_HEADER.search(name):
+    if is_secret or _SECRET_NAME.search(name):
         logs.hide(value, value.rpartition(" ")[2])
     try:
         render_head("GET", "/", tuple({"host": "any", name: value}.items()))

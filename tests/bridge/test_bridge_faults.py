@@ -267,7 +267,7 @@ def test_only_the_upstreams_credential_goes_upstream_and_nowhere_else(servers, w
     flags = ("--header", " x-api-key :k-${SECRET} ", "--trace", str(trace := tmp_path / "trace"))
     bridge = http_bridge(servers, worker.url + "?key=in-the-url", *flags, SECRET="a-long-secret")
     host = bridge.client(LEGACY)
-    worker.script["tools/call"] = lambda x, message: x.reply(500, str(x.headers).encode())
+    worker.script["tools/call"] = lambda x, message: x.reply(500, f"{x.path} {x.headers}".encode())
     told = refusal(host.call, "echo").message
     for seen in worker.seen:
         assert seen.path == "/mcp?key=in-the-url"
@@ -278,6 +278,15 @@ def test_only_the_upstreams_credential_goes_upstream_and_nowhere_else(servers, w
     assert faces == {"host", "upstream"}
     for secret in (TOKEN, "a-long-secret", "in-the-url"):
         assert secret not in told + trace.read_text() + str(bridge.log)
+
+
+def test_a_password_in_an_upstreams_error_is_hidden(servers, worker):
+    url = "postgres://me:hush@db/main"
+    worker.script["tools/call"] = lambda x, message: x.error(7, data={"tried": [url]})
+    host = stdio_host(servers, worker.url)
+    assert refusal(host.call, "echo").data == {"tried": ["postgres://me:[hidden]@db/main"]}
+    worker.script["tools/call"] = lambda x, message: x.reply(302, Location="//me:hush@db/")
+    assert "hush" not in refusal(host.call, "echo").message
 
 
 def test_a_redirect_is_followed_within_the_origin_only(servers, worker):
