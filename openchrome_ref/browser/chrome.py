@@ -5,7 +5,6 @@ import pwd
 import re
 import shutil
 import socket
-import sys
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
@@ -101,9 +100,9 @@ class Chrome:
     proxy: PolicyProxy | None = None
 
     @property
-    def can_start_programs(self) -> bool:
-        """Whether a mailto: link could start one. `process` prevents that through PATH."""
-        return self.attached or sys.platform == "darwin"
+    def needs_scheme_guard(self) -> bool:
+        """Whether its PATH does not keep a link such as mailto: from starting a program."""
+        return self.attached or process.IS_MACOS
 
 
 class Launcher:
@@ -210,7 +209,7 @@ class Launcher:
         ]
         async with AsyncExitStack() as stack:
             folder = await stack.enter_async_context(process.temporary_folder(user))
-            flags = [*FLAGS, f"--user-data-dir={kept_profile or folder / 'profile'}"]
+            flags = [*FLAGS, f"--user-data-dir={kept_profile or folder / process.PROFILE}"]
             if not kept_profile:
                 flags += TEMPORARY_PROFILE_FLAGS
             if headless:
@@ -252,7 +251,7 @@ def find(named: str | None) -> str:
 
 
 def _has_display() -> bool:
-    return sys.platform == "darwin" or bool(os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY"))
+    return process.IS_MACOS or bool(os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY"))
 
 
 def _merge_flags(flags: list[str], extra_flags: list[str]) -> list[str]:

@@ -6,6 +6,7 @@ import shutil
 import signal
 import stat
 import subprocess
+import sys
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -16,12 +17,16 @@ import trio
 
 from ..settings import child_environment
 
+PROFILE = "profile"  # The temporary profile, inside Chrome's folder.
 EXIT_SECONDS = 3
 STDERR_KEPT = 16_000  # Bytes.
 # Chrome binds a Unix socket two levels below this folder, and a socket's path is short.
 LONGEST_PARENT = 40
 # Chrome runs these programs for a link such as mailto: or tel:, even with no click.
 DESKTOP_PROGRAMS = ("xdg-email", "xdg-mime", "xdg-open", "xdg-settings")
+# On macOS, Chrome opens mailto: through the system, and asks a person about other schemes.
+IS_MACOS = sys.platform == "darwin"
+MACOS_PREFERENCES = '{"policy": {"url_blocklist": ["mailto:*"]}}'
 TENANT_VARIABLES = ("PATH", "LANG", "LANGUAGE", "LC_ALL", "TZ", "LD_LIBRARY_PATH")
 
 # Chrome takes its pipes as descriptors 3 and 4, and exits when they close. `cat` ends when the
@@ -82,9 +87,12 @@ async def temporary_folder(user: pwd.struct_passwd | None) -> AsyncIterator[Path
             # This folder comes first in Chrome's PATH. A link to itself ends the search for the
             # program with an error, so nothing runs.
             (folder / "bin" / name).symlink_to(name)
+        if IS_MACOS:
+            (folder / PROFILE / "Default").mkdir(parents=True)
+            (folder / PROFILE / "Default" / "Preferences").write_text(MACOS_PREFERENCES)
         if user:
-            os.chown(folder / "bin", user.pw_uid, user.pw_gid)
-            os.chown(folder, user.pw_uid, user.pw_gid)
+            for path in (*folder.rglob("*"), folder):
+                os.chown(path, user.pw_uid, user.pw_gid, follow_symlinks=False)
         yield folder
     finally:
         with trio.CancelScope(shield=True):

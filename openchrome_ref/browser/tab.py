@@ -99,7 +99,7 @@ class Tab:
         session.listen(self._on_event)
         session.post("Page.enable")
         session.post("Page.setInterceptFileChooserDialog", enabled=True)
-        if self.chrome.can_start_programs:
+        if self.chrome.needs_scheme_guard:
             source = javascript("refuse_other_schemes")
             session.post(
                 "Page.addScriptToEvaluateOnNewDocument", source=source, worldName="schemes"

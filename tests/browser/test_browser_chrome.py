@@ -304,3 +304,20 @@ echo 'No usable sandbox!' >&2""")
         is_root = os.geteuid() == 0
         assert bool(result.get("isError")) != is_root
         until(lambda: ("without its sandbox" if is_root else "No usable sandbox") in host.log())
+
+
+def test_the_means_for_macos_stop_a_mailto_link_without_the_help_of_path(site, desktop):
+    path, started = desktop
+    as_on_macos = """import openchrome_ref, openchrome_ref.browser.process as process
+process.IS_MACOS, process.DESKTOP_PROGRAMS = True, ()
+openchrome_ref.run()"""
+    mailto = "mailto:a@example.invalid"
+    with hosting(command=[sys.executable, "-c", as_on_macos], PATH=path) as host:
+        tab = host.open(site.page(f"<a href={mailto}>Go</a>"))
+        tab.click("Go", waitAfter=500)
+        assert "Go" in tab.read()
+        tab.js(f"window.open().location = {mailto!r}; 0")
+        redirect = site.page(status=302, headers={"Location": mailto})
+        assert "BLOCKED_BY_ADMINISTRATOR" in tab.error("navigate", url=redirect)
+        tab.call("computer", action="wait", duration=1)
+    assert not started.exists(), started.read_text()

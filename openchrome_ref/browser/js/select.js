@@ -32,8 +32,8 @@ function findOption(el, wanted) {
     found = all.filter(({ label, value }) => [label, value].some((t) => loosely(t) === roughly));
   }
   if (!found.length) {
-    const options = listOptions(el);
-    throw new Refusal(`${describe(el)} has no option ${quote(clip(wanted, 200))}. It has ${options}.`);
+    const missing = quote(clip(wanted, 200));
+    throw new Refusal(`${describe(el)} has no option ${missing}. It has ${listOptions(el)}.`);
   }
   return theOnlyUsable(found, wanted);
 }
