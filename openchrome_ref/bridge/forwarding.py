@@ -41,10 +41,18 @@ class ForwardedRequest:
         call = self._call
         if call.method.startswith("tasks/"):
             self._check_task_request(connection)
-        if connection.revision.legacy and self._must_hold():
+        if self._host.session or connection.revision.stateless:
+            # These need no turn. A session takes the input requests of all its calls, and a
+            # stateless upstream's input requests are part of a call's result.
+            result = await self._check_and_send(connection, self._new_relay())
+        elif self._must_hold():
             held = HeldCall(call)
-            return await self._held_calls.start(call, held, functools.partial(self._send, held))
-        result = await self._send(self._new_relay())
+            send = functools.partial(self._send_in_turn, connection, held)
+            return await self._held_calls.start(call, held, send)
+        else:
+            relay = Relay(call)
+            send_now = self._send_in_turn if relay.may_be_asked else self._check_and_send
+            result = await send_now(connection, relay)
         if call.method.startswith("tasks/"):
             self._host.tasks.note_result(call.method, str(call.params.get("taskId")), result)
         elif result.get("resultType") == "task":
@@ -63,13 +71,8 @@ class ForwardedRequest:
 
     # Sending
 
-    async def _send(self, relay: Relay) -> Json:
-        with self._host as host:
-            connection = await host.connect(self._call)
-            # A session's host tells its own input requests apart, and a stateless upstream's
-            # input requests are part of a call's result.
-            if host.session or connection.revision.stateless or not relay.may_be_asked:
-                return await self._check_and_send(connection, relay)
+    async def _send_in_turn(self, connection: ClientConnection, relay: Relay) -> Json:
+        with self._host as host:  # A held call outlives the request that began it.
             alone = self._must_run_alone(connection, relay)
             await host.turns.acquire(alone=alone)
             try:
@@ -118,9 +121,11 @@ class ForwardedRequest:
         if call.revision.stateless and "requestState" in self._params:
             raise RpcError(INVALID_PARAMS, "Invalid requestState: send the call anew")
         params = translate.without(self._params, "task", "inputResponses", "requestState")
+        if self._host.session or call.method not in MULTI_ROUND_METHODS:
+            return params
         # The handshake may have declared input requests that this call cannot answer.
         lacking = (INPUT_CAPABILITIES & connection.declared.keys()) - call.capabilities.keys()
-        if lacking and call.method in MULTI_ROUND_METHODS and not self._host.session:
+        if lacking:
             hint = {translate.NEWER_KEY: {"withoutCapabilities": sorted(lacking)}}
             params["_meta"] = member(params, "_meta") | hint
         return params

@@ -200,6 +200,8 @@ class ClientConnection:
             raise
 
     def _with_meta(self, params: Json, caller: Caller) -> Json:
+        if self.revision.legacy and "_meta" not in params:
+            return params
         given = params.get("_meta") or {}
         meta = translate.without(given, *_OWN_META)
         if "progressToken" in given:
