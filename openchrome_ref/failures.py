@@ -1,6 +1,7 @@
 """What becomes of an exception that a call raises: a log entry, and an error fit for its caller."""
 
 import math
+import re
 import secrets
 import traceback
 from collections.abc import Awaitable, Callable
@@ -13,6 +14,11 @@ from .jsonrpc import Json, RpcError
 from .logs import log, redact
 
 _ERROR_STATUSES = (200, 400, 401, 403, 404, 413, 429, 500, 503)
+# What asyncio and trio say when a trio task awaits asyncio.
+_AWAITED_ASYNCIO = re.compile(
+    "unrecognized yield|no (running|current) event loop|'create_future'|(inside a|the parent) task"
+)
+_ASYNCIO_ADVICE = "to await asyncio, use `from openchrome_ref.asyncio import Toolset`"
 
 
 def unwrap(error: BaseException) -> BaseException:
@@ -46,11 +52,12 @@ def report(error: BaseException, what: str, principal: Principal) -> str:
     Its text may hold secrets, so a caller other than the operator gets only a reference.
     """
     reference = secrets.token_hex(4)
-    log.error("%s, reference %s", what, reference, exc_info=error)
+    summary = str(traceback.TracebackException(type(error), error, None))
+    advice = f"; {_ASYNCIO_ADVICE}" if _AWAITED_ASYNCIO.search(summary) else ""
+    log.error("%s, reference %s%s", what, reference, advice, exc_info=error)
     if not principal.operator:
         return f"an internal error; the server's log has it under the reference {reference}"
-    summary = traceback.TracebackException(type(error), error, None)
-    return redact(f"{type(error).__name__}: {summary}")
+    return redact(f"{type(error).__name__}: {summary}{advice}")
 
 
 def to_rpc_error(error: BaseException, what: str, principal: Principal) -> RpcError:
