@@ -6,6 +6,7 @@ cancellation and the same handling of errors.
 """
 
 import collections
+import itertools
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Protocol
 
@@ -60,25 +61,32 @@ class Hooks:
 
 
 class CallsInFlight:
-    """The calls being answered on each transport, so that they can be cancelled."""
+    """The calls that are being answered, so that they can be cancelled."""
 
     def __init__(self) -> None:
-        # For each call, the error that its client gets if it is cancelled. None is no response.
+        # By their owner's id. Each has the error that its client gets if it is cancelled, if any.
         self._calls: dict[str, dict[Call, RpcError | None]] = collections.defaultdict(dict)
         self.finished = 0
 
     def add(self, call: Call) -> None:
-        self._calls[call.envelope.transport][call] = None
+        self._calls[call.owner.id][call] = None
 
     def remove(self, call: Call) -> RpcError | None:
         self.finished += 1
-        return self._calls[call.envelope.transport].pop(call)
+        calls = self._calls[call.owner.id]
+        if len(calls) == 1:
+            del self._calls[call.owner.id]
+        return calls.pop(call)
+
+    def of(self, owner: Owner) -> list[Call]:
+        return list(self._calls.get(owner.id, ()))
 
     def on(self, transport: str) -> list[Call]:
-        return list(self._calls[transport])
+        every_call = itertools.chain.from_iterable(self._calls.values())
+        return [call for call in every_call if call.envelope.transport == transport]
 
     def cancel(self, call: Call, error: RpcError | None = None) -> None:
-        if call in (calls := self._calls[call.transport]):
+        if call in (calls := self._calls.get(call.owner.id, {})):
             calls[call] = error
             call.responder.cancel()
 
@@ -99,12 +107,12 @@ class Dispatcher:
         in_flight: CallsInFlight,
         hooks: Hooks,
     ) -> None:
-        self.handler, self.in_flight = handler, in_flight
+        self.handler, self.in_flight, self.trace = handler, in_flight, hooks.trace
         self.served = [name for name in reversed(REVISIONS) if name in settings.protocols]
-        self.calls = limits.Quota("calls in flight", settings.max_calls)
-        self.streams = limits.Quota("streams", settings.max_streams)
+        self.accounts = limits.Accounts(settings)
         self._rate = limits.Rate(settings.rate_limit) if settings.rate_limit else None
         self._metrics, self._hooks = metrics, hooks
+        self._serves_stateless = LATEST.name in self.served
         self._subscriptions = Subscriptions(handler)
         self._fallback: Fallback | None = None
         self._stdio_was_stateless: set[bool] = set()  # For each request so far.
@@ -114,27 +122,39 @@ class Dispatcher:
 
     async def receive(self, data: bytes, envelope: Envelope, responder: Responder) -> None:
         """Answer one message. This raises nothing but `trio.Cancelled`."""
+        memory = envelope.account.memory
         try:
-            value = jsonrpc.loads(data)
+            value, size = jsonrpc.load(data, memory.limit)
         except RpcError as error:
             return self.refuse_unreadable(error, envelope, responder, data)
         del data  # The call may last for days.
-        if self._hooks.load_fallback and not self._is_stateless(value, envelope):
-            return await self.fallback().receive(value, envelope, responder)
-        responder = self.traced(value, envelope, responder, LATEST)
-        request = parse_or_refuse(value, responder, LATEST)
-        if not isinstance(request, Request):  # A stateless server never awaits a response.
-            return responder.reply(None, status=202)
+        memory.add(size)
         try:
-            call = self._build_call(request, envelope, responder)
+            if self._hooks.load_fallback and not self._is_stateless(value, envelope):
+                await (self._fallback or self.fallback()).receive(value, envelope, responder)
+            elif call := self._read_call(value, envelope, responder):
+                await self.run(call, value, self._answer)
+        finally:
+            memory.give(size)
+
+    def _read_call(self, value: Any, envelope: Envelope, responder: Responder) -> Call | None:
+        """Return the call that a stateless message makes. If it makes none, end its exchange."""
+        if self.trace:
+            responder = self.trace.watch(value, envelope, responder, LATEST)
+        request = parse_or_refuse(value, responder, LATEST)
+        if type(request) is not Request:  # A stateless server never awaits a response.
+            responder.reply(None, status=202)
+            return None
+        try:
+            return self._build_call(request, envelope, responder)
         except RpcError as error:
-            return refuse_request(error, request.id, envelope, responder, LATEST)
-        await self.run(call, value, self._answer)
+            refuse_request(error, request.id, envelope, responder, LATEST)
+            return None
 
     def _is_stateless(self, value: Any, envelope: Envelope) -> bool:
-        if LATEST.name not in self.served:
+        if not self._serves_stateless:
             return False
-        if envelope.headers and mcp_headers.version(envelope.headers) not in _OLDER_NAMES:
+        if envelope.version not in _OLDER_NAMES:
             return True
         method = value.get("method") if type(value) is dict else None
         stateless = type(method) is str and (
@@ -156,15 +176,15 @@ class Dispatcher:
         self, value: Any, envelope: Envelope, responder: Responder, revision: Revision
     ) -> Responder:
         """Under `--trace`, record the message and return a responder that records its answers."""
-        trace = self._hooks.trace
-        return trace.watch(value, envelope, responder, revision) if trace else responder
+        return self.trace.watch(value, envelope, responder, revision) if self.trace else responder
 
     def _build_call(self, request: Request, envelope: Envelope, responder: Responder) -> Call:
         """Read a request's `_meta` (2026-07-28, Overview). A notification needs none."""
         meta = jsonrpc.expect(request.params, "_meta", dict, {})
         capabilities = {}
         if request.id is not None:
-            self._check_version(request, meta.get(VERSION_KEY), envelope)
+            if not meta.get(VERSION_KEY) == envelope.version == LATEST.name:
+                self._check_version(request, meta.get(VERSION_KEY), envelope)
             capabilities = meta.get(revisions.CAPABILITIES_KEY)
             if type(capabilities) is not dict and capabilities != []:
                 raise jsonrpc.invalid_params(f"_meta lacks {revisions.CAPABILITIES_KEY}", 400)
@@ -185,7 +205,7 @@ class Dispatcher:
         )
 
     def _check_version(self, request: Request, version: object, envelope: Envelope) -> None:
-        in_header = mcp_headers.version(envelope.headers)
+        in_header = envelope.version
         if type(version) is not str:
             version = request.params.get("protocolVersion", in_header)  # As `initialize` gives it.
             if version is None or version == LATEST.name:
@@ -208,7 +228,7 @@ class Dispatcher:
     @trio.lowlevel.enable_ki_protection  # So a KeyboardInterrupt here is a tool's, never Ctrl-C.
     async def run(self, call: Call, value: Json, answer: Answer) -> None:
         """Await `answer(call)` within the limits. Reply for it if it fails or is cancelled."""
-        error, quota = None, None
+        error, quota, replied = None, None, False
         self.in_flight.add(call)
         try:
             if self._hooks.check:
@@ -216,28 +236,32 @@ class Dispatcher:
             if call.id is not None:
                 quota = self._admit(call)
             await answer(call)
+            replied = call.id is not None
         except BaseException as raised:
             failures.raise_if_cancelled(raised, call.method)
             error = failures.to_rpc_error(raised, call.method, call.principal)
         finally:
             if quota:
-                quota.give(call.envelope.principal.tenant)
+                quota.give()
             if error := self.in_flight.remove(call) or error:
                 refuse_request(error, call.id, call.envelope, call.responder, call.revision)
-            # If there is still no reply, this is a notification, or the client cancelled the call.
-            call.responder.reply(None, status=202 if call.id is None else 200)
+            if not replied:  # This is a notification, or the client cancelled the call.
+                call.responder.reply(None, status=202 if call.id is None else 200)
 
     def _admit(self, call: Call) -> limits.Quota:
         """Count a request against its tenant's limits. Return the quota that it now holds."""
-        principal, client = call.envelope.principal, call.client.get("name")
+        principal, account = call.envelope.principal, call.envelope.account
+        client = call.client.get("name")
         self._metrics.requests.add(call.revision.name, client if type(client) is str else "unknown")
         if self.closed_transports:
             self.refuse_if_closed(call.transport)
         if self._rate and call.method == "tools/call":
             # Many clients share the operator's token, so each owner among them has its own rate.
             self._rate.spend(call.owner.id if principal.operator else principal.tenant)
-        quota = self.streams if call.method == "subscriptions/listen" else self.calls
-        quota.take(principal.tenant)
+        if account.memory.held > account.memory.limit:  # This includes the request's own size.
+            raise account.memory.refusal()
+        quota = account.streams if call.method == "subscriptions/listen" else account.calls
+        quota.take()
         return quota
 
     async def _answer(self, call: Call) -> None:
@@ -266,7 +290,11 @@ class Dispatcher:
 
     def reply(self, call: Call, result: Json) -> None:
         result = translate.result(call.method, result, call.revision, self.handler.info)
-        call.responder.reply(jsonrpc.success(call.id, result))
+        message, memory = jsonrpc.success(call.id, result), call.envelope.account.memory
+        if len(message) > jsonrpc.SHORT and memory.held > memory.limit:
+            cause = "The call ran, but its result was dropped: unread replies fill --max-memory"
+            raise RpcError(jsonrpc.NO_ROOM, cause)
+        call.responder.reply(message)
 
     def refuse_unreadable(
         self, error: RpcError, envelope: Envelope, responder: Responder, data: bytes = b""

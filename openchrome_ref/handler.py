@@ -6,7 +6,7 @@ A transport turns bytes into messages, and knows no method. For each message it 
 
 import math
 from collections.abc import Awaitable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import attrs
 import trio
@@ -15,6 +15,7 @@ from . import input_requests, jsonrpc
 from .concurrency import on_trio, run_in_loop_thread
 from .input_requests import InputHistory, InputRequired
 from .jsonrpc import Id, Json, without_none
+from .limits import Account
 from .revisions import TASKS, Revision
 from .writer import Backpressure
 
@@ -58,13 +59,14 @@ class Principal:
 OPERATOR = Principal("operator", "_operator", frozenset(SCOPES))
 
 
-@attrs.frozen
-class Envelope:
-    """What the transport knows about a message. Header names are in lower case."""
+class Envelope(NamedTuple):
+    """What the transport knows about a message. It never changes."""
 
     transport: str  # "stdio" or "http".
     principal: Principal
-    headers: Mapping[str, str]
+    account: Account  # What the principal's tenant holds.
+    headers: Mapping[str, str]  # Names are in lower case.
+    version: str | None  # The revision that the headers name.
 
 
 class MessageStream(Protocol):

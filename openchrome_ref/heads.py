@@ -8,8 +8,7 @@ import functools
 import http
 import re
 import urllib.parse
-from collections.abc import Callable, Iterable, Mapping
-from typing import Generic, TypeVar
+from collections.abc import Iterable
 
 import attrs
 import h11
@@ -17,11 +16,9 @@ import h11
 from .jsonrpc import dumps, without_none
 
 Headers = tuple[tuple[str, str], ...]  # To be sent.
-Head = TypeVar("Head")
 
 MAX_HEAD = 32 * 1024
-_CACHED_HEADS = 16  # For each connection.
-_LARGEST_CACHED = 2048
+MAX_FIELDS = 256
 BLANK_LINE = re.compile(rb"\n\r?\n")  # Where h11 ends a head: a bare LF counts.
 
 
@@ -44,11 +41,16 @@ class RequestHead:
 
     method: str
     path: str  # Without a query or a trailing slash.
-    headers: Mapping[str, str]
+    headers: dict[str, str]
     length: int | None  # None for a chunked body.
     is_http11: bool
     keep_alive: bool
     raw: bytes
+
+    def with_values(self, headers: dict[str, str], length: int | None, raw: bytes) -> "RequestHead":
+        return RequestHead(
+            self.method, self.path, headers, length, self.is_http11, self.keep_alive, raw
+        )
 
 
 def fields(head: h11.Request | h11.Response | h11.InformationalResponse) -> dict[str, str]:
@@ -65,6 +67,8 @@ def join_repeats(pairs: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
 
 
 def parse(raw: bytes) -> RequestHead:
+    if raw.count(b"\n") > MAX_FIELDS + 2:
+        raise HttpError(431, "Head too large", f"the limit is {MAX_FIELDS} header lines")
     parser = h11.Connection(h11.SERVER, MAX_HEAD)
     parser.receive_data(raw)
     try:
@@ -96,34 +100,6 @@ def parse(raw: bytes) -> RequestHead:
 
 def malformed(error: h11.RemoteProtocolError) -> HttpError:
     return HttpError(error.error_status_hint, "Bad request", str(error)[:200])
-
-
-class HeadReader(Generic[Head]):
-    """Finds and parses one peer's heads. A peer repeats a few heads, so the results are cached.
-
-    Only parsing is cached. Every request is authenticated again.
-    """
-
-    def __init__(self, parse: Callable[[bytes], Head], capacity: int = _CACHED_HEADS) -> None:
-        self._parse, self._capacity = parse, capacity
-        self._seen: dict[bytes, Head] = {}
-
-    def read(self, data: bytes) -> Head | None:
-        """Return the head that `data` begins with, or None if it is incomplete."""
-        if not (end := BLANK_LINE.search(data, 0, MAX_HEAD)):
-            if len(data) >= MAX_HEAD:
-                raise HttpError(431, "Head too large", f"the limit is {MAX_HEAD} bytes")
-            if data and data[0] < 0x21:
-                raise HttpError(400, "Bad request", "this port speaks plain HTTP, not TLS")
-            return None
-        raw = data[: end.end()]
-        if not (head := self._seen.get(raw)):
-            head = self._parse(raw)
-            if len(self._seen) >= self._capacity:
-                self._seen.clear()
-            if len(raw) <= _LARGEST_CACHED:
-                self._seen[raw] = head
-        return head
 
 
 @functools.lru_cache(64)

@@ -6,10 +6,14 @@ from typing import Any
 
 import attrs
 
+from . import footprint
+
 Json = dict[str, Any]
 Id = str | int
 
 MAX_MESSAGE = 10 * 1024 * 1024
+SHORT = 4096  # Bytes. A message up to this length is not measured, but assumed to be wasteful.
+_SHORT_GROWTH = 24
 MAX_DEPTH = 128  # Real schemas stay far below this, and Python's encoder fails far above it.
 
 PARSE_ERROR = -32700
@@ -28,6 +32,7 @@ UNKNOWN_SESSION = 404
 BUSY = 429
 DRAINING = 503
 TIMED_OUT = 504
+NO_ROOM = 507
 
 
 @attrs.define(eq=False)
@@ -98,33 +103,39 @@ _decode = json.JSONDecoder(parse_constant=_finite, parse_float=_finite).raw_deco
 
 def loads(data: bytes) -> Any:
     """Return the JSON value in `data`, or raise RpcError."""
+    return load(data)[0]
+
+
+def load(data: bytes, most_memory: float = math.inf) -> tuple[Any, int]:
+    """Return the JSON value in `data`, and an estimate of the bytes of memory that it occupies."""
     try:
         text = data.decode().strip("\ufeff \t\r\n")
-        value, end = _decode(text)
+        # A short message with few brackets cannot be too deep, so it need not be walked.
+        if len(data) <= 2 * MAX_DEPTH or (len(data) <= SHORT and _brackets(data) <= MAX_DEPTH):
+            (value, end), size = _decode(text), _SHORT_GROWTH * len(data)
+        else:
+            with footprint.collector_paused():
+                value, end = _decode(text)
+                size = footprint.estimate(value, len(data), MAX_DEPTH, most_memory)
         if end < len(text):
             raise json.JSONDecodeError("Extra data", text, end)
-        # A short message with few brackets cannot be too deep, so it need not be walked.
-        if len(data) > 4096 or data.count(b"{") + data.count(b"[") > MAX_DEPTH:
-            _check_depth(value)
     except RecursionError:
         raise invalid(f"nested deeper than {MAX_DEPTH} levels") from None
     except ValueError as error:
         raise RpcError(PARSE_ERROR, f"Parse error: {error}", status=400) from None
-    return value
+    if size > most_memory:
+        cause = "once parsed, it needs more memory than --max-memory allows"
+        raise RpcError(INVALID_REQUEST, f"Message too large: {cause}", status=413)
+    return value, size
 
 
-def _check_depth(value: Any) -> None:
-    level = [value] if type(value) in (dict, list) else []
-    for _ in range(MAX_DEPTH):
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if type(parent) is dict else parent)
-            if type(child) is dict or type(child) is list
-        ]
-        if not level:
-            return
-    raise RecursionError
+def _brackets(data: bytes) -> int:
+    return data.count(b"{") + data.count(b"[")
+
+
+def size_of(value: Any) -> int:
+    """Estimate the bytes of memory that a JSON value occupies."""
+    return footprint.estimate(value, len(dumps(value)))
 
 
 def parse(value: Any) -> Request | Response:
@@ -134,11 +145,11 @@ def parse(value: Any) -> Request | Response:
     if value.get("jsonrpc") != "2.0":
         raise invalid("'jsonrpc' must be \"2.0\"")
     id, method = value.get("id"), value.get("method")
-    if type(id) is float and id.is_integer():  # JSON Schema counts 1.0 as an integer.
-        id = value["id"] = int(id)
-    # Only an error response may have a null id.
-    if type(id) not in (int, str) and (id is not None or (method and "id" in value)):
-        raise invalid("'id' must be a string or an integer")
+    if type(id) is not int and type(id) is not str:
+        if type(id) is float and id.is_integer():  # JSON Schema counts 1.0 as an integer.
+            id = value["id"] = int(id)
+        elif id is not None or (method and "id" in value):  # Only an error may have a null id.
+            raise invalid("'id' must be a string or an integer")
     if type(method) is str and method:
         params = value.get("params")
         if type(params) is dict:
@@ -182,12 +193,23 @@ def expect(params: Json, name: str, kind: type, default: Any = ...) -> Any:
 
 # Writing
 
-# The output is ASCII, so that it can carry the lone surrogates of JavaScript clients.
-_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
+# `json.dumps` builds this encoder anew for each value. Its output is ASCII, so that it can carry
+# the lone surrogates of JavaScript clients.
+_encode = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
+    markers=None,
+    default=json.JSONEncoder().default,
+    encoder=json.encoder.encode_basestring_ascii,
+    indent=None,
+    key_separator=":",
+    item_separator=",",
+    sort_keys=False,
+    skipkeys=False,
+    allow_nan=False,
+)
 
 
 def dumps(value: Any) -> bytes:
-    return _encode(value).encode()
+    return "".join(_encode(value, 0)).encode()
 
 
 def without_none(**fields: Any) -> Json:

@@ -1,6 +1,5 @@
 """What keeps one tenant from starving another: caps on what it holds, and a limit on its rate."""
 
-import collections
 import contextlib
 import math
 from collections.abc import Iterator
@@ -8,6 +7,7 @@ from collections.abc import Iterator
 import trio
 
 from .jsonrpc import BUSY, RpcError
+from .settings import Settings
 
 
 def busy(cause: str, retry_after: int = 1) -> RpcError:
@@ -15,30 +15,76 @@ def busy(cause: str, retry_after: int = 1) -> RpcError:
 
 
 class Quota:
-    """How much of one thing each tenant holds. Every `take` that succeeds needs a `give`."""
+    """How much of one thing a tenant holds. Whatever is taken or added must be given back."""
 
     def __init__(self, what: str, limit: int) -> None:
-        self._what, self._limit = what, limit
-        self._held: collections.defaultdict[str, int] = collections.defaultdict(int)
+        self.held, self.limit = 0, limit
+        self._what = what
 
-    def take(self, tenant: str, amount: int = 1) -> None:
-        if self._held[tenant] + amount > self._limit:
-            raise busy(f"Too many {self._what}: the limit is {self._limit} for each tenant")
-        self._held[tenant] += amount
+    def take(self, amount: int = 1) -> None:
+        if self.held + amount > self.limit:
+            raise self.refusal()
+        self.held += amount
 
-    def give(self, tenant: str, amount: int = 1) -> None:
-        self._held[tenant] -= amount
+    def give(self, amount: int = 1) -> None:
+        self.held -= amount
+
+    def refusal(self) -> RpcError:
+        return busy(f"Too many {self._what}: the limit is {self.limit} for each tenant")
 
     @contextlib.contextmanager
-    def holding(self, tenant: str, amount: int = 1) -> Iterator[None]:
-        self.take(tenant, amount)
+    def holding(self, amount: int = 1) -> Iterator[None]:
+        self.take(amount)
         try:
             yield
         finally:
-            self.give(tenant, amount)
+            self.give(amount)
 
-    def total(self) -> int:
-        return sum(self._held.values())
+
+class Budget(Quota):
+    """The bytes of memory that a tenant's requests, unread replies and kept state occupy."""
+
+    def add(self, amount: int) -> None:
+        """Count bytes that already exist, even if they are more than the limit allows."""
+        self.held += amount
+
+    def can_keep(self, amount: int) -> bool:
+        """What outlives its request leaves a quarter free, for requests that fetch or end it."""
+        return self.held + amount <= self.limit * 3 // 4
+
+    def keep(self, amount: int) -> None:
+        if amount > 0 and not self.can_keep(amount):
+            raise self.refusal()
+        self.held += amount
+
+
+class Account:
+    """Everything that is counted for one tenant."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.calls = Quota("calls in flight", settings.max_calls)
+        self.streams = Quota("streams", settings.max_streams)
+        self.sessions = Quota("sessions", settings.max_sessions)
+        self.memory = Budget("bytes in memory (--max-memory)", settings.max_memory << 20)
+
+
+class Accounts(dict[str, Account]):
+    """Each tenant's account, which is opened when it is first looked up."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    def __missing__(self, tenant: str) -> Account:
+        return self.setdefault(tenant, Account(self._settings))
+
+    def count_calls(self) -> int:
+        return sum(account.calls.held for account in self.values())
+
+    def count_streams(self) -> int:
+        return sum(account.streams.held for account in self.values())
+
+    def count_bytes(self) -> int:
+        return sum(account.memory.held for account in self.values())
 
 
 class Rate:

@@ -23,13 +23,22 @@ class LineSplitter:
         rest = data or b"\n"
         if b"\n" in rest:  # This scans a long piece much faster than `split` does.
             *ends, rest = rest.split(b"\n")
-            for end in ends:
-                if self._size + len(end.rstrip(b"\r")) > self._limit:
-                    lines.append(None)
-                elif line := b"".join([*self._parts, end]).strip():
-                    lines.append(line)
-                self._parts, self._size = [], 0
+            if self._size or len(data) > self._limit:
+                lines = self._finish(ends)
+            else:
+                lines = [line for line in map(bytes.strip, ends) if line]
         self._size += len(rest)
         if rest and self._size <= self._limit:
             self._parts.append(rest)
+        return lines
+
+    def _finish(self, ends: list[bytes]) -> list[bytes | None]:
+        """Return the lines, of which the first began in earlier data."""
+        lines: list[bytes | None] = []
+        for end in ends:
+            if self._size + len(end.rstrip(b"\r")) > self._limit:
+                lines.append(None)
+            elif line := b"".join([*self._parts, end]).strip():
+                lines.append(line)
+            self._parts, self._size = [], 0
         return lines

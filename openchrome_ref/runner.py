@@ -120,16 +120,18 @@ class Runner:
         raise failure
 
     async def _run_tree(self, started: Callable[[str | None], None]) -> None:
-        with trio.CancelScope() as scope:
+        """The handler has the outer nursery, so it outlives the clean-up of every call."""
+        async with trio.open_nursery() as outer:
+            self._build_dispatcher()
+            await outer.start(self._dispatcher.handler.run)
             async with trio.open_nursery() as self._nursery:
-                self._build_dispatcher()
-                await self._nursery.start(self._dispatcher.handler.run)
                 url = await self._start_transports()
-                scope.shield = True  # From now on, calls must get their drain time.
+                outer.cancel_scope.shield = True  # From now on, calls must get their drain time.
                 started(url)
                 await self._stop.wait()
                 await self._drain()
                 self._nursery.cancel_scope.cancel()
+            outer.cancel_scope.cancel()
 
     def _build_dispatcher(self) -> None:
         settings, in_flight, check = self._settings, CallsInFlight(), None
@@ -193,7 +195,9 @@ class Runner:
         finished, idle_since = dispatcher.in_flight.finished, trio.current_time()
         while trio.current_time() - idle_since < timeout:
             await trio.sleep(min(timeout / 10, 1))
-            had_calls = dispatcher.in_flight.finished != finished or dispatcher.calls.total()
+            had_calls = (
+                dispatcher.in_flight.finished != finished or dispatcher.accounts.count_calls()
+            )
             if had_calls or dispatcher.handler.busy():
                 finished, idle_since = dispatcher.in_flight.finished, trio.current_time()
         log.info("idle for %g s: shutting down", timeout)
@@ -208,7 +212,7 @@ class Runner:
             dispatcher.wind_down(transport, "the server is shutting down")
         with trio.move_on_after(self._drain_timeout):
             await poll_until(self._is_drained)
-        if unfinished := dispatcher.calls.total():
+        if unfinished := dispatcher.accounts.count_calls():
             log.warning("cutting off %d calls that did not finish in time", unfinished)
             for transport in transports:
                 dispatcher.cut_off(transport)
@@ -218,8 +222,8 @@ class Runner:
     def _is_drained(self) -> bool:
         """Whether every call has ended, and every reply has been sent."""
         return not (
-            self._dispatcher.calls.total()
-            or self._dispatcher.streams.total()
+            self._dispatcher.accounts.count_calls()
+            or self._dispatcher.accounts.count_streams()
             or (self._daemon and self._daemon.has_connections())
             or (self._stdio and self._stdio.backpressure.queued)
         )

@@ -206,6 +206,8 @@ class Settings:
     max_streams: int = setting(12000, whole(1), "--max-streams ~MAX_STREAMS",
         "Notification streams for each tenant")
     max_tasks: int = setting(1000, whole(1), "--max-tasks ~MAX_TASKS", "Tasks for each tenant")
+    max_memory: int = setting(256, whole(1), "--max-memory ~MAX_MEMORY",
+        "MiB for each tenant's requests, unread replies, tasks, sessions and subscriptions")
 
     chrome_binary: str | None = setting(None, _path, "--chrome-binary CHROME_BINARY CHROME_PATH",
         "The Chrome to launch; found on the machine if unset")

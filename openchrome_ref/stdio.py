@@ -1,7 +1,7 @@
 """The stdio transport: one message on each line of a pipe, a socket, a file or a terminal.
 
-The task that reads a line also answers it. If the call has to wait, that task stays with the
-call, and a new task takes over the reading.
+Each line becomes a job for `workers.Workers`. So calls start in order, and a call that has to wait
+delays no other.
 """
 
 import collections
@@ -11,31 +11,31 @@ from collections.abc import Sequence
 import trio
 
 from . import jsonrpc, lines
-from .concurrency import run_eagerly
 from .dispatch import Dispatcher
 from .handler import OPERATOR, Envelope
 from .logs import log
 from .standard_streams import is_pipe, nonblocking
+from .workers import Cancel, Job, Workers
 from .writer import Writer
 
 MAX_UNSENT = 32 * 1024 * 1024  # Reading pauses while this many bytes of replies wait.
 _READ_SIZE = 64 * 1024
-_LINES_IN_A_TURN = 64  # After answering this many, the reader lets other tasks run.
-_ENVELOPE = Envelope("stdio", OPERATOR, {})
 
 
 class StdioTransport:
-    """Serves one host. It is also the `MessageStream` that all the host's requests share."""
+    """Serves one host. It is a `JobSource`, and the `MessageStream` that all requests share."""
 
     backpressure: Writer
 
     def __init__(self, dispatcher: Dispatcher, fds: tuple[int, int], drain_timeout: float) -> None:
         self.lost_output = False  # Something that was sent never reached the host.
         self._dispatcher, self._drain_timeout = dispatcher, drain_timeout
+        self._envelope = Envelope("stdio", OPERATOR, dispatcher.accounts[OPERATOR.tenant], {}, None)
         self._stdin, self._stdout = fds
         self._can_poll = is_pipe(self._stdin) or os.isatty(self._stdin)  # A file is always ready.
         self._splitter = lines.LineSplitter()
-        self._lines: collections.deque[bytes | None] = collections.deque()
+        self.arrived: collections.deque[bytes | None] = collections.deque()  # Lines.
+        self._held: list[bytes] = []
         self._at_eof = False
         self._all_read = trio.Event()
         self._serving = trio.CancelScope()
@@ -51,57 +51,61 @@ class StdioTransport:
                 task_status.started()
                 try:
                     with self._serving:
-                        async with trio.open_nursery() as self._readers:
-                            self._readers.start_soon(self._read_and_answer)
+                        await Workers(self).run()
                     await self._dispatcher.close("stdio")
                     await self.backpressure.drain()  # A slow host gets as long as it needs.
                 finally:
-                    if unsent := self.backpressure.queued:
-                        log.error("the host did not read the last %d bytes of replies", unsent)
+                    self._flush()
+                    if self.backpressure.queued:
+                        log.error("the host did not read the last replies")
                         self.lost_output = True
                     self.backpressure.close()
                 background.cancel_scope.cancel()
 
     def send(self, messages: Sequence[bytes]) -> None:
-        self.backpressure.write(lines.frame(messages))
+        self._held += messages
+        self._flush()
+
+    def send_reply(self, message: bytes) -> None:
+        """While more requests wait, short replies are gathered, so that one write sends them."""
+        self._held.append(message)
+        if not self.arrived or len(message) > jsonrpc.SHORT:
+            self._flush()
+
+    def _flush(self) -> None:
+        if self._held:
+            held, self._held = self._held, []
+            self.backpressure.write(lines.frame(held))
 
     def _on_stdout_closed(self) -> None:
         log.error("stdout is closed, so the stdio transport ends")
         self.lost_output = True
         self._serving.cancel()
 
-    async def _read_and_answer(self) -> None:
-        # One cancel scope serves call after call, until a call waits or is cancelled.
-        with trio.CancelScope() as scope:
-            while await self._wait_for_line():
-                line, responder = self._lines.popleft(), StdioResponder(self, scope)
-                if line is None:
-                    self._dispatcher.refuse_unreadable(jsonrpc.too_large(), _ENVELOPE, responder)
-                    continue
-                answering = self._dispatcher.receive(line, _ENVELOPE, responder)
-                if await run_eagerly(answering, before_waiting=self._start_reader):
-                    return
-                if scope.cancel_called:  # The call cancelled itself without ever waiting.
-                    return self._start_reader()
-            self._dispatcher.wind_down("stdio", "stdin has ended")
-            self._all_read.set()
+    def next_job(self, cancel: Cancel) -> Job | None:
+        while self.arrived and self.backpressure.queued <= MAX_UNSENT:
+            line, responder = self.arrived.popleft(), StdioResponder(self, cancel)
+            if line is not None:
+                return self._dispatcher.receive(line, self._envelope, responder)
+            self._dispatcher.refuse_unreadable(jsonrpc.too_large(), self._envelope, responder)
+        return None
 
-    def _start_reader(self) -> None:
-        self._readers.start_soon(self._read_and_answer)
-
-    async def _wait_for_line(self) -> bool:
+    async def wait_for_input(self) -> bool:
         """Wait until a line is ready, and there is room for its reply. Return False at the end."""
+        self._flush()
         if self.backpressure.queued > MAX_UNSENT:
             await self.backpressure.drain()
-        if self._lines and len(self._lines) % _LINES_IN_A_TURN == 0:
-            await trio.lowlevel.checkpoint()
-        while not self._lines and not self._at_eof:
+            return True
+        while not self.arrived and not self._at_eof:
             if self._can_poll:
                 await trio.lowlevel.wait_readable(self._stdin)
             else:
                 await trio.lowlevel.checkpoint()
             self._read()
-        return bool(self._lines)
+        if not self.arrived:
+            self._dispatcher.wind_down("stdio", "stdin has ended")
+            self._all_read.set()
+        return bool(self.arrived)
 
     def _read(self) -> None:
         try:
@@ -111,7 +115,7 @@ class StdioTransport:
         except OSError as error:
             log.error("stdin failed: %s", error.strerror)
             data = b""
-        self._lines += self._splitter.feed(data)
+        self.arrived += self._splitter.feed(data)
         self._at_eof = not data
 
     async def _enforce_drain_time(self) -> None:
@@ -124,11 +128,11 @@ class StdioTransport:
 class StdioResponder:
     """The `Responder` for one line."""
 
-    def __init__(self, transport: StdioTransport, scope: trio.CancelScope) -> None:
+    def __init__(self, transport: StdioTransport, cancel: Cancel) -> None:
         self.shared_stream = transport
         self.backpressure = transport.backpressure
         self.can_stream = True  # Until the reply.
-        self._scope = scope
+        self._cancel = cancel
 
     def send(self, messages: Sequence[bytes]) -> None:
         if self.can_stream:
@@ -136,12 +140,12 @@ class StdioResponder:
 
     def reply(self, message: bytes | None, *, status: int = 200, retry_after: int = 0) -> None:
         if self.can_stream and message:
-            self.backpressure.write(message + b"\n")
+            self.shared_stream.send_reply(message)
         self.can_stream = False
 
     def cancel(self) -> None:
         if self.can_stream:
-            self._scope.cancel()
+            self._cancel()
 
     def hang_up(self) -> None:
         pass

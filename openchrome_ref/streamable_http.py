@@ -5,16 +5,17 @@ cancels the call (2026-07-28, Cancellation).
 """
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+import io
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from . import jsonrpc, limits, sse
+from . import jsonrpc, mcp_headers, sse
 from .dispatch import Dispatcher
 from .handler import Envelope, MessageStream, Principal
 from .jsonrpc import MAX_MESSAGE, RpcError
+from .limits import Budget
 from .writer import Backpressure
 
-TENANT_UPLOADS = 1024 * 1024 * 1024  # Bytes of bodies that one tenant may be sending at once.
 JSON = (("Content-Type", "application/json"),)
 _SSE = (
     ("Content-Type", "text/event-stream"),
@@ -31,14 +32,19 @@ class HttpRequest(Protocol):
     method: str
     path: str
     headers: Mapping[str, str]  # Names are in lower case, and repeats are joined with commas.
-    content_length: int | None
     status: int  # Of the response, once it has begun.
 
     @property
     def backpressure(self) -> Backpressure: ...
 
-    async def body(self, limit: int) -> bytes | None:
-        """Return the body, or None as soon as it is known to be larger than the limit."""
+    @property
+    def content_length(self) -> int | None: ...
+
+    def take_body(self) -> bytes | None:
+        """Return the body if it is short and has already arrived."""
+
+    def read_body(self) -> Awaitable[bytes]:
+        """Return the next part of the body. Only its end is empty."""
 
     def add_headers(self, headers: Headers) -> None:
         """Add headers to whichever response this request gets."""
@@ -67,29 +73,39 @@ class Endpoint:
 
     def __init__(self, dispatcher: Dispatcher, keepalive: float) -> None:
         self._dispatcher, self._keepalive = dispatcher, keepalive
-        self._uploads = limits.Quota("bytes being uploaded", TENANT_UPLOADS)
 
-    async def post(self, request: HttpRequest, principal: Principal) -> None:
-        envelope = Envelope("http", principal, request.headers)
+    def envelope(self, request: HttpRequest, principal: Principal) -> Envelope:
+        """Describe the request. From now on, what its client leaves unread costs its tenant."""
+        account, headers = self._dispatcher.accounts[principal.tenant], request.headers
+        request.backpressure.charge_to(account.memory)
+        return Envelope("http", principal, account, headers, mcp_headers.version(headers))
+
+    async def post(self, request: HttpRequest, envelope: Envelope) -> None:
         responder = HttpResponder(request, self._keepalive)
         try:
             # No variable holds the body, so it is freed once it has been parsed.
             await self._dispatcher.receive(
-                await self._read_body(request, principal.tenant), envelope, responder
+                request.take_body() or await _read_body(request, envelope.account.memory),
+                envelope,
+                responder,
             )
         except RpcError as error:
             self._dispatcher.refuse_unreadable(error, envelope, responder)
 
-    async def _read_body(self, request: HttpRequest, tenant: str) -> bytes:
-        size = min(request.content_length or MAX_MESSAGE, MAX_MESSAGE)
-        self._uploads.take(tenant, size)
-        try:
-            body = await request.body(MAX_MESSAGE)
-        finally:
-            self._uploads.give(tenant, size)
-        if body is None:
-            raise jsonrpc.too_large()
-        return body
+
+async def _read_body(request: HttpRequest, memory: Budget) -> bytes:
+    if (request.content_length or 0) > MAX_MESSAGE:
+        raise jsonrpc.too_large()
+    body = io.BytesIO()
+    try:
+        while part := await request.read_body():
+            if body.tell() + len(part) > MAX_MESSAGE:
+                raise jsonrpc.too_large()
+            memory.take(len(part))
+            body.write(part)
+    finally:
+        memory.give(body.tell())
+    return body.getvalue()
 
 
 class Accept(NamedTuple):

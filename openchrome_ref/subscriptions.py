@@ -17,13 +17,16 @@ from . import jsonrpc
 from .events import MAX_SUBJECT, Event, Topic, read_filter, topics_of
 from .handler import Call, Handler, MessageStream
 from .jsonrpc import Json
+from .limits import Budget
 from .revisions import SUBSCRIPTION_KEY
 
 BACKLOG = 10_000  # Events that wait for one listener before repeats are merged.
+BACKLOG_BYTES = 8 * 1024 * 1024
 _EVENTS_IN_A_WRITE = 256  # This is also the backlog of a listener that has no stream.
 _LISTENERS_IN_A_TURN = 256  # After writing to this many, the fan-out lets other tasks run.
 
 _kind_of = operator.attrgetter("topic", "tenant")
+_bytes_of = operator.attrgetter("plain")
 
 
 class Subscriptions:
@@ -38,7 +41,8 @@ class Subscriptions:
         encoded_id = jsonrpc.dumps(call.id)
         if len(encoded_id) > MAX_SUBJECT:  # Every event repeats it.
             raise jsonrpc.invalid(f"the id is longer than {MAX_SUBJECT} characters")
-        listener, ended = Listener(call.principal.tenant, encoded_id), trio.Event()
+        listener = Listener(call.principal.tenant, call.envelope.account.memory, encoded_id)
+        ended = trio.Event()
         self._transports[ended] = call.transport
         try:
             await self._acknowledge(call, listener)
@@ -66,36 +70,56 @@ class Subscriptions:
 
 
 class Backlog:
-    """Events in order. Past its bound, it keeps only the latest event of each topic and tenant."""
+    """Events in order. When it is full, it keeps only the latest event of each topic and tenant."""
 
-    def __init__(self) -> None:
+    def __init__(self, memory: Budget) -> None:
         self.events: list[Event] = []
+        self._memory, self._size = memory, 0
         self._overflow: dict[object, Event] = {}
 
     def add(self, events: Sequence[Event], bound: int = BACKLOG) -> None:
-        room = 0 if self._overflow else max(bound - len(self.events), 0)
-        self.events += events[:room]
+        is_full = self._overflow or self._size > BACKLOG_BYTES or not self._memory.can_keep(0)
+        room = 0 if is_full and self.events else max(bound - len(self.events), 0)
+        self._append(events[:room])
         for event in events[room:]:
             self._overflow[_kind_of(event)] = event
 
     def take(self, most: int) -> list[Event]:
         taken, self.events = self.events[:most], self.events[most:]
+        self._resize(-_size_of(taken) if self.events else -self._size)
         if self._overflow and not self.events:
-            self.events, self._overflow = list(self._overflow.values()), {}
+            self._append(list(self._overflow.values()))
+            self._overflow = {}
         return taken
+
+    def clear(self) -> None:
+        self._overflow = {}
+        self.take(len(self.events))
+
+    def _append(self, events: Sequence[Event]) -> None:
+        self.events += events
+        self._resize(_size_of(events))
+
+    def _resize(self, change: int) -> None:
+        self._size += change
+        self._memory.add(change)
+
+
+def _size_of(events: Sequence[Event]) -> int:
+    return sum(map(len, map(_bytes_of, events)))
 
 
 class Listener:
     """One client's subscription: its topics, its stream, and the events that wait for it."""
 
-    def __init__(self, tenant: str, encoded_id: bytes | None = None) -> None:
+    def __init__(self, tenant: str, memory: Budget, encoded_id: bytes | None = None) -> None:
         """Events carry `encoded_id` as their subscription id, if it is given."""
         self.tenant = tenant
         self.topics: set[Topic] = set()
         self.stream: MessageStream | None = None
-        self._encoded_id = encoded_id
+        self._encoded_id, self._is_closed = encoded_id, False
         self._fanout: Fanout | None = None
-        self._backlog = Backlog()
+        self._backlog = Backlog(memory)
 
     def subscribe(self, fanout: "Fanout", wanted: Json) -> None:
         """Replace this listener's filter."""
@@ -114,7 +138,7 @@ class Listener:
         must_wait = self._backlog.events or len(events) > _EVENTS_IN_A_WRITE
         if stream and not must_wait and not stream.backpressure.queued:
             self._write(stream, events)
-        else:
+        elif not self._is_closed:
             self._backlog.add(events, BACKLOG if stream else _EVENTS_IN_A_WRITE)
             self._write_backlog()
 
@@ -140,7 +164,8 @@ class Listener:
             self._write(self.stream, self._backlog.take(BACKLOG))
 
     def close(self) -> None:
-        self.stream = None
+        self.stream, self._is_closed = None, True
+        self._backlog.clear()
         if self._fanout:
             self.subscribe(self._fanout, {})
 
@@ -151,7 +176,7 @@ class Fanout:
     def __init__(self, on_topics_changed: Callable[[], None] = lambda: None) -> None:
         self.listeners: dict[Topic, dict[Listener, None]] = {}
         self._on_topics_changed = on_topics_changed
-        self._published = Backlog()
+        self._published = Backlog(Budget("bytes of events", 2 * BACKLOG_BYTES))
         self._has_work, self._idle = trio.Event(), trio.Event()
         self._idle.set()
         self._thread, self._loop = threading.get_ident(), trio.lowlevel.current_trio_token()

@@ -5,7 +5,6 @@ tool starts in this file's nursery, and its request waits until it ends or calls
 """
 
 import datetime
-import json
 import secrets
 from collections.abc import Awaitable, Callable
 
@@ -29,12 +28,13 @@ def _now() -> str:
 class Task:
     """A tool call that may detach from its request. The client sees it only once it has."""
 
-    def __init__(self, table: "TaskTable", principal: Principal) -> None:
-        self.principal = principal
+    def __init__(self, table: "TaskTable", call: Call) -> None:
+        self.principal, self.memory = call.principal, call.envelope.account.memory
+        self.size = 0  # Bytes of its tenant's memory: for the request, and later for the result.
         self.detached = False
         self.done = False
         self.collected = False  # The client has seen how it ended.
-        self._table = table
+        self._table, self._params = table, call.params
         self._summary: Json = {}
         self._details: Json = {}
         self._outcome: Json | RpcError = {}
@@ -45,8 +45,17 @@ class Task:
     async def run(self, work: Callable[[], Awaitable[Json]]) -> None:
         async def work_and_copy() -> Json:
             result = await work()
+            if not self.detached:
+                return result
+            self._resize(0)
             # The copy proves that JSON can carry the result, and the tool cannot change it later.
-            return dict(json.loads(jsonrpc.dumps(result))) if self.detached else result
+            copy, size = jsonrpc.load(jsonrpc.dumps(result))
+            if not self._table.make_room(self, size):
+                raise RpcError(
+                    jsonrpc.NO_ROOM, "The task ran, but --max-memory left its result no room"
+                )
+            self._resize(size)
+            return dict(copy)
 
         with self._scope:
             self._outcome = outcome = await failures.capture(
@@ -56,8 +65,19 @@ class Task:
                 self._set_status("failed", error=outcome.to_json(), statusMessage=outcome.message)
             else:
                 self._set_status("completed", result={"resultType": "complete", **outcome})
-        self.done = True
+        self.done, self._params = True, {}
         self._ended_or_detached.set()
+
+    def _resize(self, size: int) -> None:
+        if not self.done:
+            self.memory.add(size - self.size)
+            self.size = size
+
+    def forget(self) -> None:
+        """Cancel the task if it still runs, and free its memory."""
+        self.cancel()
+        self.memory.give(self.size)
+        self.size = 0
 
     async def first_result(self) -> Json:
         """Return what the original request is answered with: the tool's result, or this task."""
@@ -75,8 +95,11 @@ class Task:
     def detach(self) -> None:
         if self.detached or self.done:
             return
+        size = jsonrpc.size_of(self._params)
+        id = self._table.register(self, size)
+        self._resize(size)
         self._summary = {
-            "taskId": self._table.register(self),
+            "taskId": id,
             "status": "working",
             "createdAt": _now(),
             "lastUpdatedAt": _now(),
@@ -139,22 +162,37 @@ class TaskTable:
 
     async def call(self, call: Call, work: Callable[[], Awaitable[Json]]) -> Json:
         """Return the work's result, or a task if the work detaches first."""
-        task = Task(self, call.principal)
+        task = Task(self, call)
         call.run_as(task)
         self._nursery.start_soon(task.run, work)
         return await task.first_result()
 
-    def register(self, task: Task) -> str:
-        """Give a task its id. At the limit, evict one whose result was fetched, or refuse."""
-        tasks = self._by_tenant.setdefault(task.principal.tenant, {})
-        if len(tasks) >= (limit := self._settings.max_tasks):
-            evicted = next((id for id, old in tasks.items() if old.collected), None)
-            if evicted is None:
-                raise limits.busy(f"Too many tasks: the limit is {limit} for each tenant")
-            del tasks[evicted]
+    def register(self, task: Task, size: int) -> str:
+        """Give a task its id, or refuse it if its tenant is at a limit."""
+        tasks, limit = (
+            self._by_tenant.setdefault(task.principal.tenant, {}),
+            self._settings.max_tasks,
+        )
+        if len(tasks) >= limit and not self._evict(tasks):
+            raise limits.busy(f"Too many tasks: the limit is {limit} for each tenant")
+        if not self.make_room(task, size):
+            raise task.memory.refusal()
         id = f"{self._settings.replica}.{secrets.token_hex(16)}"
         tasks[id] = task
         return id
+
+    def make_room(self, task: Task, size: int) -> bool:
+        """Evict tasks until the tenant can keep this many more bytes. Return whether it can."""
+        while not task.memory.can_keep(size):
+            if not self._evict(self._by_tenant[task.principal.tenant]):
+                return False
+        return True
+
+    def _evict(self, tasks: dict[str, Task]) -> bool:
+        """Forget the oldest task whose result was fetched. Return whether there was one."""
+        if evicted := next((id for id, old in tasks.items() if old.collected), None):
+            tasks.pop(evicted).forget()
+        return evicted is not None
 
     def find(self, id: str, principal: Principal) -> Task | None:
         task = self._by_tenant.get(principal.tenant, {}).get(id)
@@ -170,7 +208,7 @@ class TaskTable:
     def _remove(self, condition: Callable[[Task], bool]) -> None:
         for tasks in self._by_tenant.values():
             for id in [id for id, task in tasks.items() if condition(task)]:
-                tasks.pop(id).cancel()
+                tasks.pop(id).forget()
 
     async def handle(self, call: Call) -> Json:
         """Answer `tasks/get`, `tasks/update` or `tasks/cancel`."""

@@ -10,6 +10,10 @@ from collections.abc import Callable
 
 import trio
 
+from .limits import Budget
+
+_SETTLING_TIME = 0.25  # Seconds in which the kernel's buffers fill, even if nobody reads.
+
 
 class Backpressure:
     """How far a reader is behind. Senders bound the queue by waiting while it is not empty."""
@@ -18,6 +22,19 @@ class Backpressure:
         self.queued = 0  # Bytes.
         self.closed = False
         self._drain_callbacks: dict[Callable[[], None], None] = {}
+        self._budget: Budget | None = None
+
+    def charge_to(self, budget: Budget) -> None:
+        """Count queued bytes against this budget. Call this while nothing is queued."""
+        self._budget = budget
+
+    def _may_queue(self) -> bool:
+        return not self._budget or self._budget.held <= self._budget.limit
+
+    def _count(self, change: int) -> None:
+        self.queued += change
+        if self._budget:
+            self._budget.add(change)
 
     def when_drained(self, callback: Callable[[], None]) -> None:
         """Call back once, when the queue has been sent or discarded."""
@@ -36,7 +53,7 @@ class Backpressure:
 
     def _drained(self) -> None:
         callbacks, self._drain_callbacks = self._drain_callbacks, {}
-        self.queued = 0
+        self._count(-self.queued)
         for callback in callbacks:
             callback()
 
@@ -51,7 +68,10 @@ class Writer(Backpressure):
         on_lost: Callable[[], None],
         patience: float = math.inf,
     ) -> None:
-        """`on_lost` is called if the reader is gone, or takes nothing for `patience` seconds."""
+        """`on_lost` is called if the reader is gone, or takes nothing for `patience` seconds.
+
+        It is also called if the reader falls behind while the budget is already exceeded.
+        """
         super().__init__()
         self._fd = fd
         self._nursery = nursery
@@ -60,15 +80,16 @@ class Writer(Backpressure):
         self._queue: collections.deque[memoryview] | None = None  # Exists while a task sends it.
 
     def write(self, data: bytes) -> None:
-        sent = 0
+        sent = self._send(data) if self._queue is None else 0
+        if sent == len(data):
+            return
+        if not self._may_queue():
+            return self.give_up()
         if self._queue is None:
-            sent = self._send(data)
-            if sent == len(data):
-                return
             self._queue = collections.deque()
             self._nursery.start_soon(self._send_queue, self._queue)
         self._queue.append(memoryview(data)[sent:])
-        self.queued += len(data) - sent
+        self._count(len(data))  # All of it stays in memory until its last byte is sent.
 
     def _send(self, data: bytes | memoryview) -> int:
         """Return how many bytes were written or, once the writer is closed, discarded."""
@@ -82,21 +103,35 @@ class Writer(Backpressure):
         return len(data)
 
     async def _send_queue(self, queue: collections.deque[memoryview]) -> None:
+        # The kernel reports room only when there is much of it. So a write is also tried after
+        # each wait that times out, and only a reader that has made no room at all is lost.
+        last_progress = trio.current_time()
         while queue:
-            with trio.move_on_after(self._patience) as waiting:
+            is_settled = trio.current_time() >= last_progress + _SETTLING_TIME
+            with trio.move_on_at(
+                last_progress + (self._patience if is_settled else _SETTLING_TIME)
+            ):
                 try:
                     await trio.lowlevel.wait_writable(self._fd)
                 except trio.ClosedResourceError:
                     return
-            if waiting.cancelled_caught:
+            if self._send_some(queue):
+                last_progress = trio.current_time()
+            elif trio.current_time() >= last_progress + self._patience:
                 self.give_up()
-            while queue and (sent := self._send(queue[0])) and not self.closed:
-                self.queued -= sent
-                if rest := queue.popleft()[sent:]:
-                    queue.appendleft(rest)
-                    break
         self._queue = None
         self._drained()
+
+    def _send_some(self, queue: collections.deque[memoryview]) -> bool:
+        """Send as much as the kernel takes. Return whether it took anything."""
+        took_some = False
+        while queue and (sent := self._send(queue[0])) and not self.closed:
+            took_some = True
+            if rest := queue[0][sent:]:
+                queue[0] = rest
+            else:
+                self._count(-memoryview(queue.popleft().obj).nbytes)
+        return took_some
 
     def give_up(self) -> None:
         """Close, and report that the reader is lost."""

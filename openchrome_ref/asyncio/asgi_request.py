@@ -13,13 +13,16 @@ from typing import Any
 import trio
 
 from ..heads import Headers, HttpError, join_repeats
-from ..http11 import BODY_TIME, SLOW_TIME, WRITE_TIME
+from ..http11.connection import BODY_TIME, SLOW_TIME
 from ..writer import Backpressure
 
 Scope = MutableMapping[str, Any]
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
+
+# A host buffers whatever it is given. In pieces, a body waits here, where it is counted.
+_PIECE_SIZE = 256 * 1024
 
 
 class AsgiOutbox(Backpressure):
@@ -30,27 +33,39 @@ class AsgiOutbox(Backpressure):
         self._messages: collections.deque[Message] = collections.deque()
         self._changed = asyncio.Event()
 
-    def put(self, message: Message) -> None:
-        if not self.closed:
-            self._messages.append(message)
-            self.queued += len(message.get("body", b""))
-            self._changed.set()
+    def start(self, status: int, headers: Headers) -> None:
+        encoded = [(name.lower().encode(), value.encode("latin-1")) for name, value in headers]
+        self._messages.append({"type": "http.response.start", "status": status, "headers": encoded})
 
-    async def send_all(self, send: Send) -> None:
-        """Send the messages as they come, until the response is complete or this is closed."""
+    def write(self, data: bytes, *, is_last: bool) -> None:
+        if self.queued and not self._may_queue():
+            self.close()
+        if self.closed:
+            return
+        for offset in range(0, len(data) or 1, _PIECE_SIZE):
+            piece, more = data[offset : offset + _PIECE_SIZE], offset + _PIECE_SIZE < len(data)
+            message = {
+                "type": "http.response.body",
+                "body": piece,
+                "more_body": more or not is_last,
+            }
+            self._messages.append(message)
+        self._count(len(data))
+        self._changed.set()
+
+    async def send_all(self, send: Send) -> bool:
+        """Send the messages as they come. Return whether the response was completed."""
         while not self.closed:
             await self._changed.wait()
             self._changed.clear()
             while self._messages:
-                message = self._messages.popleft()
-                if message.get("more_body"):
-                    async with asyncio.timeout(WRITE_TIME):
-                        await send(message)
-                else:
-                    await send(message)
-                    if message["type"] == "http.response.body":
-                        return
+                await send(message := self._messages.popleft())
+                if message.get("more_body") is False:
+                    return True
+                if not self.closed:
+                    self._count(-len(message.get("body", b"")))
             self._drained()
+        return False
 
     def close(self) -> None:
         self.closed = True
@@ -73,8 +88,10 @@ class AsgiRequest:
         self._receive, self._loop = receive, asyncio.get_running_loop()
         self._scope = trio.CancelScope()
         self._receiving: asyncio.Task[None] | None = None
-        self._body: bytes | None = None
-        self._body_ended = trio.Event()
+        self._body: list[bytes] = []  # The parts that have arrived and have not been taken.
+        self._body_ended = False
+        self._arrived = trio.Event()
+        self._body_deadline: float | None = None
         self._added_headers: Headers = ()
         self._timer: asyncio.TimerHandle | None = None
         self._is_streaming = self._is_complete = self._outlives_client = False
@@ -95,9 +112,8 @@ class AsgiRequest:
         """In the host's task, send the response. An ASGI server may cancel this at any time."""
         delivered = False
         try:
-            with contextlib.suppress(OSError):  # The client has left, or has stopped reading.
-                await self._outbox.send_all(send)
-                delivered = True
+            with contextlib.suppress(OSError):  # The client has left.
+                delivered = await self._outbox.send_all(send)
         finally:
             self._set_timer(None)
             if self._receiving:
@@ -114,35 +130,37 @@ class AsgiRequest:
 
     # The request
 
-    async def body(self, limit: int) -> bytes | None:
-        if self.content_length is not None and self.content_length > limit:
-            return None
-        self._start_receiving(limit)
-        await trio.lowlevel.checkpoint()  # A short body has usually been read by now.
-        if not self._body_ended.is_set():
-            with trio.move_on_after(BODY_TIME) as waiting:
-                await self._body_ended.wait()
-            if waiting.cancelled_caught:
+    def take_body(self) -> bytes | None:
+        return None
+
+    async def read_body(self) -> bytes:
+        if not self._receiving:
+            self._start_receiving()
+            await trio.lowlevel.checkpoint()  # A short body has usually been read by now.
+        if not self._body and not self._body_ended:
+            self._body_deadline = self._body_deadline or trio.current_time() + BODY_TIME
+            self._arrived = trio.Event()
+            with trio.move_on_at(self._body_deadline):
+                await self._arrived.wait()
+            if not self._body and not self._body_ended:
                 raise HttpError(408, "Request timeout", "the body took too long")
-        body, self._body = self._body, None
-        return body
+        part, self._body = b"".join(self._body), []
+        return part
 
-    def _start_receiving(self, limit: int) -> None:
+    def _start_receiving(self) -> None:
         if not self._receiving and not self._outbox.closed:
-            self._receiving = self._loop.create_task(self._receive_all(limit))
+            self._receiving = self._loop.create_task(self._receive_all())
 
-    async def _receive_all(self, limit: int) -> None:
-        """Read the body, and then wait to hear that the client has left."""
-        parts, size = [], 0
+    async def _receive_all(self) -> None:
+        """Pass the body on, and then wait to hear that the client has left."""
         while (message := await self._receive())["type"] == "http.request":
-            size += len(message.get("body", b""))
-            if size > limit:
-                self._body_ended.set()
-                continue
-            parts.append(message.get("body", b""))
-            if not message.get("more_body"):
-                self._body, parts = b"".join(parts), []
-                self._body_ended.set()
+            self._body_ended = not message.get("more_body")
+            if message.get("body") and not self.status:  # After that, nobody reads the body.
+                self._body.append(message["body"])
+            if self._body or self._body_ended:
+                self._arrived.set()
+            while self._body and not self._body_ended and not self.status:
+                await asyncio.sleep(0)  # trio takes the part in its next turn.
         self._on_client_lost()
 
     # The response
@@ -152,13 +170,11 @@ class AsgiRequest:
 
     def _begin(self, status: int, headers: Headers) -> None:
         self.status = status
-        pairs = headers + self._added_headers
-        encoded = [(name.lower().encode(), value.encode("latin-1")) for name, value in pairs]
-        self._outbox.put({"type": "http.response.start", "status": status, "headers": encoded})
+        self._outbox.start(status, headers + self._added_headers)
 
     def _complete(self, body: bytes) -> None:
         self._is_streaming, self._is_complete = False, True
-        self._outbox.put({"type": "http.response.body", "body": body})
+        self._outbox.write(body, is_last=True)
 
     def respond(self, status: int, headers: Headers = (), body: bytes = b"") -> None:
         if self.status:
@@ -179,11 +195,11 @@ class AsgiRequest:
         self._is_streaming = True
         self.write(b"")  # Some ASGI servers hold the head back until the body begins.
         self._set_timer(beat, interval)
-        self._start_receiving(0)
+        self._start_receiving()
 
     def write(self, data: bytes) -> None:
         if self._is_streaming:
-            self._outbox.put({"type": "http.response.body", "body": data, "more_body": True})
+            self._outbox.write(data, is_last=False)
 
     def end_stream(self, *, close_connection: bool = False) -> None:
         if self._is_streaming:  # An ASGI application cannot close its connection.

@@ -1,6 +1,6 @@
 """An HTTP/1.1 client of one origin: kept connections, TLS and redirects. Knows no MCP.
 
-Response heads are found and cached by the server's `heads.HeadReader`, and h11 parses them.
+Response heads are found and remembered by `HeadReader`, as the server's are, and h11 parses them.
 """
 
 import collections
@@ -19,6 +19,7 @@ import h11
 import trio
 
 from .. import failures, heads
+from ..head_reader import HeadReader
 from ..heads import Headers
 from ..lifecycle import VERSION
 
@@ -45,11 +46,16 @@ class ResponseHead:
     """A status line and headers. Names are in lower case, and repeats are joined with commas."""
 
     status: int
-    headers: Mapping[str, str]
+    headers: dict[str, str]
     media_type: str  # Without its parameters.
     length: int | None  # None if chunks, or the end of the connection, frame the body.
     idle_time: float  # Seconds that the connection may be kept afterwards.
     raw: bytes
+
+    def with_values(
+        self, headers: dict[str, str], length: int | None, raw: bytes
+    ) -> "ResponseHead":
+        return ResponseHead(self.status, headers, self.media_type, length, self.idle_time, raw)
 
 
 def _response_parser(received: bytes) -> h11.Connection:
@@ -246,7 +252,7 @@ class Origin:
             ("user-agent", f"openchrome/{VERSION}"),
         )
         self._tls = ssl.create_default_context(cafile=ca_file) if scheme == "https" else None
-        self._heads = heads.HeadReader(_parse_head, _CACHED_HEADS)
+        self._heads = HeadReader(_parse_head)
         # Each kept connection, with the time until which it may be used.
         self._idle: collections.deque[tuple[_TcpConnection, float]] = collections.deque()
 

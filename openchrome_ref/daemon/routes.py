@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, cast
 
 import trio
 
-from .. import mcp_headers
 from ..dispatch import Dispatcher
-from ..handler import Principal
+from ..handler import Envelope, Principal
 from ..heads import HttpError
 from ..jsonrpc import dumps
 from ..metrics import CONTENT_TYPE, Metrics
@@ -20,7 +19,7 @@ from .origins import OriginGuard, answer_preflight
 if TYPE_CHECKING:
     from ..legacy.wrapper import LegacyWrapper
 
-Route = Callable[[HttpRequest, Principal], Awaitable[None]]
+Route = Callable[[HttpRequest, Envelope], Awaitable[None]]
 
 # These need no credential. A 401 for /.well-known/ would make a host look for an OAuth server.
 _PUBLIC_PATHS = ("/health", "/.well-known")
@@ -34,13 +33,15 @@ class Routes:
         self._auth = Authenticator(settings)
         self._guard = OriginGuard(settings)
         self._open_requests: dict[HttpRequest, Principal] = {}
-        post = Endpoint(dispatcher, settings.sse_keepalive).post
+        self._endpoint = Endpoint(dispatcher, settings.sse_keepalive)
+        post = self._endpoint.post
         self._routes: dict[str, dict[str, Route]] = {
             "/mcp": {"POST": post, "GET": self._serve_legacy, "DELETE": self._serve_legacy},
             "/mcp/sse": {"GET": self._serve_legacy},
             "/metrics": {"GET": self._show_metrics},
         }
-        metrics.add_gauge("streams", dispatcher.streams.total)
+        metrics.add_gauge("streams", dispatcher.accounts.count_streams)
+        metrics.add_gauge("budgeted_bytes", dispatcher.accounts.count_bytes)
         # These are always listed. The legacy wrapper and the browser replace them when they load.
         for name in ("mcp_sessions", "tab_count", "session_count"):
             metrics.add_default_gauge(name)
@@ -78,7 +79,8 @@ class Routes:
             else:
                 principal = self._auth.authenticate(request.headers.get("authorization", ""))
                 self._open_requests[request] = principal
-                await self._find_route(request, principal)(request, principal)
+                route = self._find_route(request, principal)
+                await route(request, self._endpoint.envelope(request, principal))
         except HttpError as error:
             _refuse(request, error)
         finally:
@@ -96,13 +98,13 @@ class Routes:
             raise HttpError(403, "Forbidden", "this key has no scope that grants anything")
         return route
 
-    async def _serve_legacy(self, request: HttpRequest, principal: Principal) -> None:
+    async def _serve_legacy(self, request: HttpRequest, envelope: Envelope) -> None:
         served = self._dispatcher.served
-        names_stateless = mcp_headers.version(request.headers) == LATEST.name
+        names_stateless = envelope.version == LATEST.name
         if served == [LATEST.name] or (names_stateless and LATEST.name in served):
             why = "this revision has only POST; subscriptions/listen gives notifications"
             raise HttpError(405, "Method not allowed", why, (("Allow", "POST, OPTIONS"),))
-        await cast("LegacyWrapper", self._dispatcher.fallback()).serve_http(request, principal)
+        await cast("LegacyWrapper", self._dispatcher.fallback()).serve_http(request, envelope)
 
     async def respond_to_probe(self, request: HttpRequest) -> None:
         """Answer a path that needs no credential."""
@@ -118,8 +120,8 @@ class Routes:
         }
         request.respond(503 if draining else 200, JSON, dumps(health))
 
-    async def _show_metrics(self, request: HttpRequest, principal: Principal) -> None:
-        if not principal.may("admin"):
+    async def _show_metrics(self, request: HttpRequest, envelope: Envelope) -> None:
+        if not envelope.principal.may("admin"):
             raise HttpError(403, "Forbidden", "/metrics needs the scope 'admin'")
         request.respond(200, (("Content-Type", CONTENT_TYPE),), self._metrics.render())
 

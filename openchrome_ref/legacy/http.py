@@ -83,7 +83,7 @@ class LegacyStreams:
 
     async def get_without_session(self, request: HttpRequest, call: Call) -> None:
         """Stream the changes of every list, as OpenChrome does for a client with no session."""
-        listener = Listener(call.principal.tenant)
+        listener = Listener(call.principal.tenant, call.envelope.account.memory)
         with trio.CancelScope() as scope:
             self._sessionless.add(scope)
             try:

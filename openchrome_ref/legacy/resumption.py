@@ -17,7 +17,6 @@ from .sessions import Session
 KEPT_EVENTS = 1024  # For each stream.
 KEPT_BYTES = 1024 * 1024  # For each stream, not counting its latest message.
 KEPT_TIME = 300  # Seconds that a stream is kept after its end.
-TENANT_BYTES = 64 * 1024 * 1024  # For all of a tenant's ended streams.
 _OVERHEAD = 2048  # Bytes that a stream costs beside its messages.
 _EXPIRY_INTERVAL = 5  # Seconds.
 
@@ -56,9 +55,19 @@ class ResumableStream:
             self.request.write(sse.numbered(messages, self.name.encode(), self.count + 1))
         self._kept += messages
         self.count += len(messages)
-        self.size += sum(map(len, messages))
-        while len(self._kept) > KEPT_EVENTS or self.size - len(self._kept[-1]) > KEPT_BYTES:
-            self.size -= len(self._kept.popleft())
+        size = self.size + sum(map(len, messages))
+        while len(self._kept) > KEPT_EVENTS or size - len(self._kept[-1]) > KEPT_BYTES:
+            size -= len(self._kept.popleft())
+        if self.belongs_to_call:  # Other streams share their events with all listeners.
+            self.session.account.memory.add(size - self.size)
+        self.size = size
+
+    def discard(self) -> None:
+        """Free the kept events."""
+        if self.belongs_to_call:
+            self.session.account.memory.give(self.size)
+        self._kept.clear()
+        self.size = 0
 
     def replay(self, after: int) -> None:
         """Send again what followed that position, as far as it was kept."""
@@ -132,11 +141,14 @@ class ReplayStore:
         raise jsonrpc.invalid("Last-Event-ID names no event that this session still has")
 
     def retain(self, stream: ResumableStream) -> None:
-        """Keep a stream that is no longer written to. Past the tenant's bound, the oldest go."""
+        """Keep a stream that is no longer written to.
+
+        Such streams may fill a quarter of their tenant's memory. Past that, the oldest go.
+        """
         tenant, cost = stream.session.principal.tenant, stream.size + _OVERHEAD
-        retained = self._retained[tenant]
+        retained, bound = self._retained[tenant], stream.session.account.memory.limit // 4
         self._stop_retaining(stream)
-        while retained and self._costs[tenant] + cost > TENANT_BYTES:
+        while retained and self._costs[tenant] + cost > bound:
             self._drop(next(iter(retained)))
         retained[stream] = trio.current_time() + KEPT_TIME, cost
         self._costs[tenant] += cost
@@ -149,6 +161,7 @@ class ReplayStore:
     def _drop(self, stream: ResumableStream) -> None:
         self._stop_retaining(stream)
         self._streams.pop(stream.name, None)
+        stream.discard()
 
     async def expire(self) -> None:
         while True:

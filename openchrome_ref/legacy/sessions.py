@@ -2,11 +2,12 @@
 
 import itertools
 import secrets
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Sequence
 
 import trio
 
-from .. import events, jsonrpc, limits, translate
+from .. import events, jsonrpc, mcp_headers, translate
 from ..concurrency import PendingRequests
 from ..dispatch import Dispatcher
 from ..events import Event
@@ -18,6 +19,7 @@ from ..settings import Settings
 from ..subscriptions import Listener
 
 MAX_CAPABILITIES = 16 * 1024  # Bytes of them that a session keeps.
+_SESSION_COST, _SUBSCRIPTION_COST = 4096, 512  # Bytes of memory, beside the client's text.
 # A legacy client gets the changes of every list without asking.
 ALL_LIST_CHANGES = dict.fromkeys(events.LIST_CHANGES, True)
 
@@ -36,23 +38,29 @@ class Session:
         self.principal, self.transport = envelope.principal, envelope.transport
         self.capabilities = translate.client_capabilities(capabilities, revision)
         self.client = {name: str(client.get(name, "unknown"))[:200] for name in ("name", "version")}
-        self.listener = Listener(envelope.principal.tenant)
+        self.listener = Listener(envelope.principal.tenant, envelope.account.memory)
         self.log_level = "info"
         self.resources: tuple[str, ...] = ()  # The URIs that it has subscribed to.
         self.initialized = trio.Event()  # The client has sent `notifications/initialized`.
         self.ended = False
-        self.calls: dict[Call, None] = {}
         self._table = table
-        self._last_used = trio.current_time()
+        self._last_used, self._was_used = trio.current_time(), False
         self._pending = PendingRequests[Json]()
         self._request_ids = itertools.count(1)
         self._end_callbacks: dict[Callable[[], None], None] = {}
+        self.account, self._size = envelope.account, _SESSION_COST + jsonrpc.size_of(capabilities)
+        with self.account.sessions.holding():  # If either limit refuses, nothing has been taken.
+            self.account.memory.keep(self._size)
+        self.account.sessions.take()
 
     def set_log_level(self, level: str) -> None:
         self.log_level = level
 
     def set_resources(self, uris: list[str]) -> None:
-        self.resources = tuple(uris)
+        if not self.ended:
+            growth = _cost_of(uris) - _cost_of(self.resources)
+            self.account.memory.keep(growth)
+            self.resources, self._size = tuple(uris), self._size + growth
 
     def announce(self, event: Event) -> None:
         """Send a notification on the session's own stream, now or when it next has one."""
@@ -60,20 +68,13 @@ class Session:
 
     # The client's requests
 
-    def begin(self, call: Call) -> None:
-        self.calls[call] = None
-
-    def finish(self, call: Call) -> None:
-        del self.calls[call]
-        self.touch()
-
     def touch(self) -> None:
-        self._last_used = trio.current_time()
+        self._was_used = True
 
     def idle_time(self) -> float:
-        """Return the seconds since the session last had a request or an open stream."""
-        if self.calls or self.listener.stream:
-            self.touch()
+        """Return the seconds since a call of this method last found the session in use."""
+        if self._was_used or self.listener.stream:
+            self._last_used, self._was_used = trio.current_time(), False
         return trio.current_time() - self._last_used
 
     # The server's requests
@@ -125,7 +126,13 @@ class Session:
         self.stop_asking("the session ended")
         for callback in self._end_callbacks:
             callback()
+        self.account.sessions.give()
+        self.account.memory.give(self._size)
         self._table.remove(self)
+
+
+def _cost_of(uris: Sequence[str]) -> int:
+    return sum(map(sys.getsizeof, uris)) + _SUBSCRIPTION_COST * len(uris)
 
 
 class SessionTable:
@@ -134,7 +141,6 @@ class SessionTable:
     def __init__(self, dispatcher: Dispatcher, settings: Settings) -> None:
         self._dispatcher, self._settings = dispatcher, settings
         self._sessions: dict[str, Session] = {}
-        self._quota = limits.Quota("sessions", settings.max_sessions)
 
     def __len__(self) -> int:
         return len(self._sessions)
@@ -145,21 +151,19 @@ class SessionTable:
     def open(self, params: Json, revision: Revision, envelope: Envelope) -> Session:
         id = f"{self._settings.replica}.{secrets.token_hex(16)}"
         session = Session(self, id, params, revision, envelope)
-        self._quota.take(envelope.principal.tenant)
         self._sessions[id] = session
         return session
 
     def find(self, id: str, principal: Principal) -> Session | None:
         """To anyone but its owner, a session is as unknown as an expired one."""
-        session = self._sessions.get(id)
+        session = self._sessions.get(id) or self._sessions.get(mcp_headers.once(id))
         return session if session and session.principal.id == principal.id else None
 
     def remove(self, session: Session) -> None:
         del self._sessions[session.id]
-        self._quota.give(session.principal.tenant)
         # This error does not have the status 404, which would make the client repeat the call.
         error = RpcError(jsonrpc.UNKNOWN_SESSION, "The session ended while this call ran")
-        for call in session.calls:
+        for call in self._dispatcher.in_flight.of(session):
             self._dispatcher.in_flight.cancel(call, error)
         self._dispatcher.release(session)
 
@@ -167,6 +171,10 @@ class SessionTable:
         while limit := self._settings.session_idle:
             await trio.sleep(min(limit / 4, 10))
             for session in self.all():
+                # A call whose connection has closed does not count, as its client may have gone.
+                calls = self._dispatcher.in_flight.of(session)
+                if not all(call.responder.backpressure.closed for call in calls):
+                    session.touch()
                 if session.idle_time() > limit:
                     session.end()
 

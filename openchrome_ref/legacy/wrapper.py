@@ -10,7 +10,7 @@ from typing import Any
 import trio
 
 from .. import dispatch, jsonrpc, mcp_headers, translate
-from ..dispatch import Answer, Dispatcher
+from ..dispatch import Dispatcher
 from ..handler import Call, Envelope, Principal, Responder, Trace
 from ..jsonrpc import Json, Request, Response, RpcError
 from ..metrics import Metrics
@@ -21,6 +21,8 @@ from . import batches
 from .http import LegacyStreams
 from .methods import LegacyCall, LegacyMethods
 from .sessions import Session, SessionTable, unknown_session
+
+STREAM_COST = 8 * 1024  # Bytes of memory for a GET.
 
 
 class LegacyWrapper:
@@ -47,28 +49,28 @@ class LegacyWrapper:
 
     # Finding the session and the revision
 
-    def _session_id(self, envelope: Envelope) -> str | None:
-        if envelope.transport == "stdio":
-            return self._stdio_session.id if self._stdio_session else None
-        id = envelope.headers.get(mcp_headers.SESSION)
-        return mcp_headers.once(id) if id and "," in id else id or None
-
     def _identify(self, envelope: Envelope) -> tuple[Session | None, Revision]:
         """Return the message's session, if it names one, and its revision. Raise RpcError."""
-        named = mcp_headers.version(envelope.headers)
+        if envelope.transport == "stdio" and (session := self._stdio_session):
+            if session.ended:
+                raise unknown_session()
+            return session, session.revision
+        named = envelope.version
         if named is not None and named not in self._served:
             served = ", ".join(self._served)
             raise jsonrpc.invalid(f"unsupported MCP-Protocol-Version {named!r}; use {served}")
-        if (id := self._session_id(envelope)) is None:
+        if not (id := envelope.headers.get(mcp_headers.SESSION)):
             return None, self._served[named] if named else self._assumed
         if not (session := self._sessions.find(id, envelope.principal)):
             raise unknown_session()
         return session, session.revision
 
     def revision_of(self, envelope: Envelope) -> Revision:
-        if session := self._sessions.find(self._session_id(envelope) or "", envelope.principal):
+        id = envelope.headers.get(mcp_headers.SESSION, "")
+        session = self._sessions.find(id, envelope.principal)
+        if session := self._stdio_session if envelope.transport == "stdio" else session:
             return session.revision
-        return self._served.get(mcp_headers.version(envelope.headers) or "", self._assumed)
+        return self._served.get(envelope.version or "", self._assumed)
 
     # Messages
 
@@ -109,35 +111,29 @@ class LegacyWrapper:
     ) -> None:
         responder = self._dispatcher.traced(value, envelope, responder, revision)
         message = dispatch.parse_or_refuse(value, responder, revision)
-        if isinstance(message, Request):
-            call = _build_call(message, envelope, responder, revision, session)
-            await self._run(call, value, session, self._answer)
-            return
-        if isinstance(message, Response) and session:
+        if session:
             session.touch()
+        if type(message) is Request:
+            call = _build_call(message, envelope, responder, revision, session)
+            return await self._dispatcher.run(call, value, self._answer)
+        if type(message) is Response and session:
             session.take_response(message)
         responder.reply(None, status=202)
-
-    async def _run(self, call: Call, value: Json, session: Session | None, answer: Answer) -> None:
-        if not session:
-            return await self._dispatcher.run(call, value, answer)
-        session.begin(call)
-        try:
-            await self._dispatcher.run(call, value, answer)
-        finally:
-            session.finish(call)
 
     async def _answer(self, call: Call) -> None:
         assert isinstance(call, LegacyCall)
         session = call.owner if isinstance(call.owner, Session) else None
-        jsonrpc.expect(call.params, "_meta", dict, None)
+        if "_meta" in call.params:
+            jsonrpc.expect(call.params, "_meta", dict, None)
         if call.id is not None:
             self._dispatcher.reply(call, await self._methods.result(call, session))
         elif call.method == "notifications/initialized":
             if session:
                 session.initialized.set()
         elif call.method == "notifications/cancelled" and session and call.transport == "http":
-            self._dispatcher.in_flight.cancel_by_id(session.calls, call.params.get("requestId"))
+            self._dispatcher.in_flight.cancel_by_id(
+                self._dispatcher.in_flight.of(session), call.params.get("requestId")
+            )
         else:
             await self._dispatcher.notify(call)
 
@@ -175,23 +171,22 @@ class LegacyWrapper:
 
         initialize = _build_call(request, envelope, traced, revision, session)
         try:
-            await self._run(initialize, value, session, answer)
+            await self._dispatcher.run(initialize, value, answer)
         finally:
             if not established:
                 session.end()
 
     # GET and DELETE
 
-    async def serve_http(self, request: HttpRequest, principal: Principal) -> None:
+    async def serve_http(self, request: HttpRequest, envelope: Envelope) -> None:
         """Answer a GET with a stream, or a DELETE by ending the session that it names."""
-        envelope = Envelope("http", principal, request.headers)
         responder = HttpResponder(request, self._keepalive)
         try:
             session, revision = self._identify(envelope)
             if request.method == "DELETE":
                 return _delete(request, session)
             self._dispatcher.refuse_if_closed("http")
-            with self._dispatcher.streams.holding(principal.tenant):
+            with envelope.account.streams.holding(), envelope.account.memory.holding(STREAM_COST):
                 if session:
                     session.touch()
                     await self._streams.get(request, session)

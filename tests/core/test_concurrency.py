@@ -1,11 +1,13 @@
 """The shared ways to wait."""
 
+import collections
 import types
 
 import pytest
 import trio
 
 from openchrome_ref.concurrency import Backoff, PendingRequests, run_eagerly
+from openchrome_ref.workers import Workers
 
 
 async def test_pending_requests_are_settled_once_and_fail_when_closed():
@@ -64,3 +66,36 @@ async def test_run_eagerly_forwards_throw_and_close():
     driver = run_eagerly(work())
     driver.send(None), driver.close()
     assert seen == [TypeError, GeneratorExit]
+
+
+class Script:
+    """A source of jobs that wait for the given times. A job with a negative time is cancelled."""
+
+    def __init__(self, *batches):
+        self.arrived, self.events = collections.deque(), []
+        self._batches = list(batches)
+
+    async def wait_for_input(self):
+        await trio.sleep(1)
+        if self._batches:
+            self.arrived += self._batches.pop(0)
+        return bool(self.arrived)
+
+    def next_job(self, cancel):
+        return self._job(*self.arrived.popleft(), cancel) if self.arrived else None
+
+    async def _job(self, name, seconds, cancel):
+        self.events.append(f"{name} began")
+        if seconds < 0:
+            cancel()
+        if abs(seconds) > 0.1:
+            await trio.sleep(abs(seconds))
+        self.events.append(f"{name} ended")
+
+
+async def test_workers_start_jobs_in_order_and_no_job_delays_or_cancels_another(autojump_clock):
+    script = Script([("a", 9), ("b", 0), ("c", -5), ("d", 0.5)], [("e", -0.01), ("f", 2)])
+    await Workers(script).run()
+    assert [event[0] for event in script.events if "began" in event] == list("abcdef")
+    assert [event[0] for event in script.events if "ended" in event] == list("bdefa")
+    assert trio.current_time() == 10

@@ -157,12 +157,15 @@ async def bare(nursery, mock_clock):
         if request.path == "/stream":
             request.start_stream((), b"beat", 30)
             await trio.sleep_forever()
-        await request.body(100)
+        while await request.read_body():
+            pass
         request.respond(200, body=b"x" * (50 << 20 if request.path == "/large" else 1))
 
     async def wait(seconds):
-        await trio.testing.wait_all_tasks_blocked(0.05)
-        mock_clock.jump(seconds)
+        steps = [0.25, 0.25, seconds - 0.5] if seconds > 0.5 else [seconds]
+        for step in steps:
+            await trio.testing.wait_all_tasks_blocked(0.05)
+            mock_clock.jump(step)
         await trio.testing.wait_all_tasks_blocked(0.05)
 
     server, sockets = http11.HttpServer(app), http11.listen("127.0.0.1", 0)

@@ -158,39 +158,6 @@ def test_a_bad_header_mark_is_refused(properties):
         mcp_headers.mirrors({"type": "object", "properties": properties})
 
 
-def some_head(rng):
-    lines = [rng.choice((b"POST /mcp HTTP/1.1", b"GET /a/?q HTTP/1.0", b"GET http://h/x HTTP/1.1"))]
-    choices = [b"Content-Length: 3", b"Transfer-Encoding: chunked", b"A: 1", b"a:  2 ", b"bad"]
-    lines += [b"Host: h", *rng.sample(choices, rng.randrange(3))]
-    return b"".join(line + rng.choice((b"\r\n",) * 5 + (b"\n",)) for line in [*lines, b""])
-
-
-def outcome(reader, data):
-    try:
-        return reader.read(data)
-    except heads.HttpError as error:
-        return error.status
-
-
-@pytest.mark.parametrize("seed", SEEDS)
-def test_remembered_and_fresh_parses_agree_and_end_where_h11_does(seed):
-    rng, remembering, again = random.Random(seed), heads.HeadReader(heads.parse), 0
-    some, last = [some_head(rng) for _ in range(30)], {}
-    for raw in rng.choices(some, k=300):
-        data = raw + rng.choice((b"", b"abc", b"\r\n\r\n", raw))
-        head = outcome(remembering, data)
-        assert head == outcome(heads.HeadReader(heads.parse), data)
-        assert outcome(remembering, raw[:-1]) is None
-        if isinstance(head, heads.RequestHead):
-            parser = h11.Connection(h11.SERVER)
-            parser.receive_data(data)
-            parser.next_event()
-            assert parser.trailing_data[0] == data[len(head.raw) :]
-            again += last.get(raw) is head
-            last[raw] = head
-    assert again
-
-
 def test_a_reply_header_cannot_break_out_of_its_line():
     with pytest.raises(h11.LocalProtocolError):
         heads.render((("A", "b\r\nSet-Cookie: c"),))

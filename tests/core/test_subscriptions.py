@@ -8,6 +8,7 @@ import wire
 
 from openchrome_ref import subscriptions
 from openchrome_ref.events import Event
+from openchrome_ref.limits import Budget
 from openchrome_ref.writer import Writer
 
 
@@ -38,7 +39,7 @@ async def test_a_stalled_listener_misses_no_change_and_slows_nobody(nursery, moc
     hub, (quick, slow, dead) = subscriptions.Fanout(), (Sink(nursery) for _ in range(3))
     nursery.start_soon(hub.run)
     for sink in (quick, slow, dead):
-        listener = subscriptions.Listener("tenant", b"7")
+        listener = subscriptions.Listener("tenant", Budget("bytes", 1 << 30), b"7")
         listener.subscribe(hub, {"toolsListChanged": True, "promptsListChanged": True})
         listener.attach(sink)
     for _ in range(30):

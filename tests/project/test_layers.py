@@ -25,10 +25,13 @@ READING_PATH = [
 LIBRARIES = {"attrs", "cattrs", "h11", "trio", "wsproto", *sys.stdlib_module_names}
 
 # Wire files do no I/O, and import only each other.
-WIRE = {"jsonrpc", "revisions", "lines", "sse", "events", "mcp_headers", "translate", "heads"}
+WIRE = {
+    *("jsonrpc", "footprint", "revisions", "lines", "sse", "events"),
+    *("mcp_headers", "translate", "heads", "head_reader"),
+}
 UTILITIES = {
     *("concurrency", "lifecycle", "limits", "logs", "metrics"),
-    *("settings", "standard_streams", "writer"),
+    *("settings", "standard_streams", "workers", "writer"),
 }
 BASE = WIRE | UTILITIES
 INTERFACES = BASE | {"handler", "input_requests", "failures"}
@@ -38,8 +41,7 @@ CORE = FLAT - {"__init__", "__main__"} | {"declarations"}
 MAY_IMPORT = {
     **dict.fromkeys(WIRE, WIRE),
     **dict.fromkeys(UTILITIES | {"input_requests"}, BASE),
-    "watchdog": set(),
-    "http11": {"heads", "watchdog", "writer", "logs", "concurrency"},
+    "http11": {"heads", "head_reader", "workers", "writer", "logs"},
     **dict.fromkeys(("handler", "failures", "tasks", "subscriptions"), INTERFACES),
     **dict.fromkeys(("declarations", "toolset"), AUTHORS),
     "server": AUTHORS | {"tasks", "subscriptions"},
@@ -48,8 +50,8 @@ MAY_IMPORT = {
     "loading": AUTHORS | {"browser"},
     "runner": CORE | {"legacy", "daemon", "check"},
     "legacy": CORE,
-    "daemon": CORE | {"legacy"},
-    "asyncio": CORE | {"daemon", "client", "__init__"},
+    "daemon": CORE | {"http11", "legacy"},
+    "asyncio": CORE | {"daemon", "http11", "client", "__init__"},
     "client": INTERFACES,
     "bridge": INTERFACES | {"subscriptions", "client"},
     "browser": AUTHORS | {"__init__"},

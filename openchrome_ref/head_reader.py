@@ -1,0 +1,100 @@
+"""Reading one peer's HTTP/1.1 heads, mostly without running h11 again. No I/O.
+
+A peer's next head differs from an earlier one in a few values, such as `Content-Length`. So the
+reader compares the lines with those of a head that h11 has accepted, and checks only the values
+that changed. Any other difference goes to h11. Only parsing is saved: every request is
+authenticated again.
+"""
+
+import itertools
+import operator
+import re
+from collections.abc import Callable
+from typing import Generic, Protocol, Self, TypeVar
+
+from .heads import BLANK_LINE, MAX_HEAD, HttpError
+
+# What one reader remembers: a few heads, each with another number of lines.
+_MOST_HEADS, _MOST_LINES, _MOST_BYTES = 3, 40, 4096
+# h11 accepts such a value, and leaves it as it is.
+_is_plain = re.compile(r"[!-~][ -~]*(?<! )").fullmatch
+_is_length = re.compile(r"[0-9]{1,18}").fullmatch
+# A parser draws conclusions from these headers, so it must see each change of them.
+_INTERPRETED = ("connection", "content-type", "keep-alive", "transfer-encoding")
+
+
+class ParsedHead(Protocol):
+    """A request's or a response's head."""
+
+    @property
+    def headers(self) -> dict[str, str]: ...
+
+    @property
+    def length(self) -> int | None: ...
+
+    def with_values(self, headers: dict[str, str], length: int | None, raw: bytes) -> Self: ...
+
+
+Head = TypeVar("Head", bound=ParsedHead)
+
+
+class KnownHead(Generic[Head]):
+    """A head that h11 has accepted, in which each line is one header."""
+
+    def __init__(self, head: Head, lines: list[str]) -> None:
+        self._head, self._lines = head, lines
+        # For each line, the name that it must keep if its value changes. None forbids a change.
+        self._names: list[str | None] = [None] * len(lines)
+        for index, name in enumerate(head.headers, 1):
+            if name not in _INTERPRETED and (name != "content-length" or head.length is not None):
+                self._names[index] = lines[index].partition(":")[0]
+
+    def vary(self, raw: bytes, lines: list[str]) -> Head | None:
+        """Return the head of these lines, or None if h11 must judge them."""
+        known = self._head
+        headers, length = known.headers.copy(), known.length
+        changed = map(operator.ne, lines, self._lines)
+        for line, known_name in itertools.compress(zip(lines, self._names), changed):  # noqa: B905
+            name, _, value = line.partition(": ")
+            if name != known_name:
+                return None
+            name = name.lower()
+            if name == "content-length":
+                if not _is_length(value):
+                    return None
+                length = int(value)
+            elif not _is_plain(value):
+                return None
+            headers[name] = value
+        return known.with_values(headers, length, raw)
+
+
+class HeadReader(Generic[Head]):
+    """Finds and parses the heads of one peer."""
+
+    def __init__(self, parse: Callable[[bytes], Head]) -> None:
+        self._parse = parse
+        self._known: dict[int, KnownHead[Head]] = {}  # By the number of lines.
+
+    def read(self, data: bytes) -> Head | None:
+        """Return the head that `data` begins with, or None if it is incomplete."""
+        if not (end := BLANK_LINE.search(data, 0, MAX_HEAD)):
+            if len(data) >= MAX_HEAD:
+                raise HttpError(431, "Head too large", f"the limit is {MAX_HEAD} bytes")
+            if data and data[0] < 0x21:
+                raise HttpError(400, "Bad request", "this port speaks plain HTTP, not TLS")
+            return None
+        raw = data[: end.end()]
+        lines = raw.decode("latin-1").split("\r\n")
+        known = self._known.get(len(lines))
+        return (known and known.vary(raw, lines)) or self._parse_and_remember(raw, lines)
+
+    def _parse_and_remember(self, raw: bytes, lines: list[str]) -> Head:
+        head = self._parse(raw)
+        # A bare LF, a folded line or a repeated name would make these counts differ.
+        has_one_line_each = len(lines) - 1 == raw.count(b"\n") == len(head.headers) + 2
+        if has_one_line_each and len(lines) <= _MOST_LINES and len(raw) <= _MOST_BYTES:
+            if len(self._known) >= _MOST_HEADS:
+                self._known.clear()
+            self._known[len(lines)] = KnownHead(head, lines)
+        return head

@@ -1,0 +1,296 @@
+"""One client's connection: its phases and their deadlines, and the writing of responses."""
+
+import contextlib
+import functools
+import math
+import selectors
+import socket
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from typing import TYPE_CHECKING, Literal
+
+import trio
+
+from .. import heads
+from ..heads import Headers, HttpError, RequestHead
+from ..logs import log
+from ..workers import Cancel, Job
+from ..writer import Writer
+from .request_reader import READ_SIZE, RequestReader
+from .watchdog import NEXT_SWEEP, SWEEP_INTERVAL
+
+if TYPE_CHECKING:
+    from .server import HttpServer
+
+# All in seconds.
+HEAD_TIME = 15  # For a whole head, however it trickles in.
+BODY_TIME = 15
+IDLE_TIME = 120  # Clients and proxies keep a connection for less, so they close it first.
+WRITE_TIME = 30  # For a client that reads nothing of what waits for it.
+LINGER_TIME = 2
+SLOW_TIME = 1
+
+Phase = Literal["idle", "head", "body", "answering", "sending", "lingering", "closed"]
+
+
+class HttpConnection:
+    """One client's socket: its requests in turn, and the deadline of each phase."""
+
+    def __init__(self, server: "HttpServer", sock: socket.socket, nursery: trio.Nursery) -> None:
+        sock.setblocking(False)
+        self.server, self.sock = server, sock
+        self.reader = RequestReader(sock)
+        self.writer = Writer(sock.fileno(), nursery, self._on_client_lost, WRITE_TIME)
+        self.phase: Phase = "idle"
+        self.deadline = server.watchdog.now + HEAD_TIME
+        self._exchange: Exchange | None = None
+        self._keep_alive = True
+        self._input_ended = False
+        self._events = 0
+        self._watch(selectors.EVENT_READ)
+
+    def _watch(self, events: int) -> None:
+        if events != self._events:
+            self.server.watch(self, self._events, events)
+            self._events = events
+
+    def _enter(self, phase: Phase, seconds: float) -> None:
+        self.phase, self.deadline = phase, self.server.watchdog.now + seconds
+
+    def on_ready(self, cancel: Cancel) -> Job | None:
+        """Read what has arrived. If it completes a head, return the job that answers it."""
+        try:
+            if self.phase == "idle" or self.phase == "head":
+                if head := self.reader.head():
+                    self.phase, self.deadline = "answering", NEXT_SWEEP
+                    self._exchange = Exchange(self, head, cancel)
+                    return self._answer(self._exchange)
+                self._watch(selectors.EVENT_READ)
+                if self.phase == "idle" and self.reader.buffer:
+                    self._enter("head", HEAD_TIME)
+            elif self.phase == "answering":
+                self._read_ahead()
+            elif self.phase == "lingering":
+                self.reader.discard()
+        except HttpError as error:
+            self._refuse(error)
+            self._send_the_rest(keep_alive=False)
+        except EOFError:
+            self.abort()
+        return None
+
+    def _read_ahead(self) -> None:
+        """While a request is being answered, its client has left or has sent the next one."""
+        try:
+            self.reader.read_ahead()
+        except EOFError:
+            self._input_ended = True
+            # A client may only have stopped sending, so a quick call has until its first sweep.
+            if self.deadline != NEXT_SWEEP:
+                self.writer.give_up()
+        has_room = len(self.reader.buffer) < READ_SIZE and not self._input_ended
+        self._watch(selectors.EVENT_READ if has_room else 0)
+
+    async def _answer(self, exchange: "Exchange") -> None:
+        try:
+            await self.server.app(exchange)
+        except EOFError:
+            self.writer.close()
+        except Exception:
+            log.exception("a connection failed")
+            self.writer.close()
+        finally:
+            self._exchange = None
+            if exchange.is_streaming:
+                exchange.end_stream()
+            self._send_the_rest(exchange.keep_alive)
+
+    def _send_the_rest(self, keep_alive: bool) -> None:
+        self._keep_alive = keep_alive
+        if self.writer.queued:
+            self._enter("sending", math.inf)
+            self._watch(0)
+            self.writer.when_drained(self._after_response)
+        else:
+            self._after_response()
+
+    def _after_response(self) -> None:
+        if self.writer.closed:
+            self.abort()
+        elif self._keep_alive and not self.server.draining:
+            self.phase, self.deadline = "idle", self.server.watchdog.now + IDLE_TIME
+            # If the next request has been read, its turn comes as soon as its response has room.
+            self._watch(selectors.EVENT_WRITE if self.reader.buffer else selectors.EVENT_READ)
+        elif self.reader.missing != 0 or self.reader.buffer:
+            # Closing with input unread could destroy the response, so input is discarded first.
+            self._enter("lingering", LINGER_TIME)
+            self._watch(selectors.EVENT_READ)
+            self.close_for_writing()
+        else:
+            self.abort()
+
+    def _refuse(self, error: HttpError) -> None:
+        """Answer a request that could not be read. The connection cannot be used again."""
+        body, headers = error.body(), (("Content-Type", "application/json"),)
+        start = _start_of_head(error.status, headers, False, int(time.time()))
+        self.writer.write(b"%bContent-Length: %d\r\n\r\n%b" % (start, len(body), body))
+
+    async def read_body(self, head: RequestHead) -> bytes:
+        """Return the next part of a body that had not fully arrived. One deadline covers it all."""
+        if self.phase == "answering" and self.reader.missing != 0:
+            self._enter("body", BODY_TIME)
+            self._watch(0)  # The task that reads the body waits for the socket itself.
+            if head.is_http11 and head.headers.get("expect", "").lower() == "100-continue":
+                self.writer.write(heads.status_line(100) + b"\r\n")
+        if not (part := await self.reader.read_body(head)):
+            self.phase, self.deadline = "answering", NEXT_SWEEP
+            self._watch(selectors.EVENT_READ)
+        return part
+
+    def close_for_writing(self) -> None:
+        if self.writer.queued:
+            self.writer.when_drained(self.close_for_writing)
+        elif not self.writer.closed:
+            with contextlib.suppress(OSError):
+                self.sock.shutdown(socket.SHUT_WR)
+
+    def close_if_idle(self) -> None:
+        if self.phase == "idle":  # A request that is already on its way still gets a response.
+            self.check_at(self.server.watchdog.now + 1.5 * SWEEP_INTERVAL)
+
+    def is_answering(self, exchange: "Exchange") -> bool:
+        return exchange is self._exchange
+
+    def abort(self) -> None:
+        """Close the connection. A request that is being answered is cancelled first."""
+        self.writer.close()
+        if self._exchange:
+            self._exchange.cancel()
+        elif self.phase != "closed":
+            self._watch(0)
+            self.phase = "closed"
+            self.sock.close()
+            self.server.forget(self)
+
+    def _on_client_lost(self) -> None:
+        outlives = self.phase == "answering" and self._exchange and self._exchange.outlives_client
+        if not outlives:
+            self.abort()
+
+    # What the watchdog calls
+
+    def check_at(self, time: float) -> None:
+        self.deadline = min(self.deadline, time)
+
+    def on_deadline(self) -> None:
+        self.deadline = math.inf
+        if self._exchange and self.phase == "answering":
+            if self._input_ended:
+                self.writer.give_up()
+            self._exchange.on_deadline(self.server.watchdog.now)
+            return
+        if self.phase in ("head", "body"):
+            self._refuse(HttpError(408, "Request timeout", f"the {self.phase} took too long"))
+        self.abort()
+
+
+class Exchange:
+    """One request and its response. It implements `streamable_http.HttpRequest`."""
+
+    status = 0
+    outlives_client = False
+    is_streaming = False
+    _added_headers: Headers = ()
+    _when_slow: Callable[[], object] | None = None
+    _slow_at: float | None = None
+
+    def __init__(self, connection: HttpConnection, head: RequestHead, cancel: Cancel) -> None:
+        self.method, self.path = head.method, head.path
+        self.headers: Mapping[str, str] = head.headers
+        self.keep_alive = head.keep_alive
+        self.backpressure = connection.writer
+        self._connection, self._head, self._cancel = connection, head, cancel
+
+    @property
+    def content_length(self) -> int | None:
+        return self._head.length
+
+    def take_body(self) -> bytes | None:
+        return self._connection.reader.take_body()
+
+    def read_body(self) -> Awaitable[bytes]:
+        return self._connection.read_body(self._head)
+
+    def add_headers(self, headers: Headers) -> None:
+        self._added_headers += headers
+
+    def _begin(self, status: int, headers: Headers) -> bytes:
+        connection = self._connection
+        # An unread body must not be taken for the next request: skip it, or close the connection.
+        if connection.reader.missing != 0 and connection.reader.take_body() is None:
+            self.keep_alive = False
+        self.status = status
+        keep_alive = self.keep_alive and not connection.server.draining
+        return _start_of_head(status, headers + self._added_headers, keep_alive, int(time.time()))
+
+    def respond(self, status: int, headers: Headers = (), body: bytes = b"") -> None:
+        start = self._begin(status, headers)
+        if status == 204:
+            self.backpressure.write(start + b"\r\n")
+        else:
+            sent = b"" if self.method == "HEAD" else body
+            self.backpressure.write(b"%bContent-Length: %d\r\n\r\n%b" % (start, len(body), sent))
+
+    def start_stream(self, headers: Headers, heartbeat: bytes, interval: float) -> None:
+        end = b"Transfer-Encoding: chunked\r\n\r\n" if self._head.is_http11 else b"\r\n"
+        self.backpressure.write(self._begin(200, headers) + end)
+        self.is_streaming = True
+        self._heartbeat, self._interval = heartbeat, interval
+        self._heartbeat_at = self._connection.server.watchdog.now + interval
+        self._connection.check_at(self._heartbeat_at)
+
+    def write(self, data: bytes) -> None:
+        if self.is_streaming:
+            chunk = b"%x\r\n%b\r\n" % (len(data), data) if self._head.is_http11 else data
+            self.backpressure.write(chunk)
+
+    def end_stream(self, *, close_connection: bool = False) -> None:
+        if self.is_streaming:
+            self.write(b"")
+            self.is_streaming = False
+            if close_connection:
+                self.keep_alive = False
+                self._connection.close_for_writing()
+
+    def cancel(self) -> None:
+        if self._connection.is_answering(self):  # Later, its task has other work.
+            self._cancel()
+
+    def abort(self) -> None:
+        self._connection.abort()
+
+    def outlive_client(self, when_slow: Callable[[], object] | None) -> None:
+        self.outlives_client, self._when_slow = True, when_slow
+
+    def on_deadline(self, now: float) -> None:
+        if self.is_streaming:
+            if now >= self._heartbeat_at:
+                self._heartbeat_at = now + self._interval
+                if not self.backpressure.queued:
+                    self.write(self._heartbeat)
+            self._connection.check_at(self._heartbeat_at)
+        elif self._when_slow and not self.status:
+            self._slow_at = self._slow_at or now + SLOW_TIME
+            if now < self._slow_at:
+                self._connection.check_at(self._slow_at)
+            else:
+                self._when_slow()
+
+
+@functools.lru_cache(16)
+def _start_of_head(status: int, headers: Headers, keep_alive: bool, seconds: int) -> bytes:
+    """Return a response's head, up to the header that frames its body."""
+    day, month, date, clock, year = time.asctime(time.gmtime(seconds)).split()  # Never localized.
+    date_line = f"Date: {day}, {date:0>2} {month} {year} {clock} GMT\r\n".encode()
+    closing = b"" if keep_alive else b"Connection: close\r\n"
+    return heads.status_line(status) + date_line + heads.render(headers) + closing

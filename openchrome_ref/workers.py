@@ -1,0 +1,83 @@
+"""Answering a request in the task that read it, because a switch of tasks costs more than a call.
+
+One worker at a time waits for input. It then runs the jobs that arrived, one after another. If a
+job has to wait, its worker stays with it, and another worker takes over the rest.
+"""
+
+from collections.abc import Callable, Coroutine, Sized
+from typing import Any, Protocol
+
+import trio
+
+from .concurrency import run_eagerly
+
+Job = Coroutine[Any, Any, None]
+Cancel = Callable[[], None]
+
+_MAX_SPARE = 64  # Workers that are kept although they have nothing to do.
+
+
+class JobSource(Protocol):
+    """A transport's input."""
+
+    @property
+    def arrived(self) -> Sized:
+        """The input that has not yet been made into jobs."""
+
+    def next_job(self, cancel: Cancel) -> Job | None:
+        """Return a job, if one can start now. `cancel` may be called only while it runs."""
+
+    async def wait_for_input(self) -> bool:
+        """Wait until a job may be ready. Return False if there will never be another."""
+
+
+class Workers:
+    """The tasks that run one source's jobs, which start in order."""
+
+    def __init__(self, source: JobSource) -> None:
+        self._source = source
+        self._spare = trio.lowlevel.ParkingLot()
+        self._one_is_waiting = False
+        self._input_ended = False
+
+    async def run(self) -> None:
+        """Return when the input and every job have ended."""
+        async with trio.open_nursery() as self._nursery:
+            self._nursery.start_soon(self._work)
+
+    async def _work(self) -> None:
+        is_cancelled = False
+
+        def cancel() -> None:
+            nonlocal is_cancelled
+            is_cancelled = True
+            scope.cancel()
+
+        # One cancel scope serves job after job. A worker whose job was cancelled is replaced.
+        with trio.CancelScope() as scope:
+            while not is_cancelled:
+                if job := self._source.next_job(cancel):
+                    await run_eagerly(job, self._hand_over)
+                elif self._input_ended:
+                    return
+                elif not self._one_is_waiting:
+                    await self._wait_for_input()
+                elif len(self._spare) < _MAX_SPARE:
+                    await self._spare.park()
+                else:
+                    return
+        self._hand_over()
+
+    async def _wait_for_input(self) -> None:
+        self._one_is_waiting = True
+        if not await self._source.wait_for_input():
+            self._input_ended = True
+            self._spare.unpark_all()
+        self._one_is_waiting = False
+
+    def _hand_over(self) -> None:
+        """Wake two workers if several jobs are left, so that many slow jobs start in few turns."""
+        if not self._one_is_waiting:
+            for _ in range(2 if len(self._source.arrived) > 1 else 1):
+                if not self._spare.unpark():
+                    self._nursery.start_soon(self._work)

@@ -1,0 +1,186 @@
+"""Each tenant's budget of memory: what draws on it, who is refused, and that all is given back."""
+
+import contextlib
+import json
+import socket
+import time
+import tracemalloc
+
+import pytest
+import trio
+import trio.testing
+import wire
+from conftest import TOKEN
+from wire import LEGACY, MODERN, TASKS, Refused, until
+
+from openchrome_ref import jsonrpc
+from openchrome_ref.daemon import api_keys
+from openchrome_ref.http11.watchdog import Watchdog
+from openchrome_ref.writer import Writer
+
+MIB = 1 << 20
+
+
+@pytest.fixture
+def daemon(servers, tmp_path):
+    """A daemon with budgets of 8 MiB. At the end, another tenant is served and nothing is held."""
+    with api_keys.Store(str(tmp_path / "keys")).edit() as stored:
+        secret, key = api_keys.mint("greedy", ["write"], "", None)
+        stored.append(key)
+    flags = ["--max-memory", "8", "--task-ttl", "60s", "--api-keys-path", str(tmp_path / "keys")]
+    process = servers.daemon(*flags, OPENCHROME_TRACE="")
+    process.greedy = lambda *arguments: process.client(*arguments, token=secret)
+    operator = process.client(token=TOKEN)
+    process.held = lambda: operator.gauge("budgeted_bytes")
+    yield process
+    assert operator.text("echo", text="x" * MIB) == "x" * MIB
+    with api_keys.Store(str(tmp_path / "keys")).edit() as stored:
+        stored[0] = api_keys.mint("another", ["read"], "", None)[1]
+    until(lambda: process.held() == 0)
+
+
+def refusal(function, *arguments, **keywords):
+    with pytest.raises(Refused) as caught:
+        function(*arguments, **keywords)
+    return caught.value.code, caught.value.message
+
+
+@pytest.mark.parametrize("revision", wire.ERAS)
+def test_requests_in_flight_count_at_their_parsed_size(daemon, revision):
+    client, padding = daemon.greedy(revision), {"padding": [{}] * 30_000}
+    with client.socket() as connection:
+        connection.sendall(client.raw(client.message("tools/call", name="stall", _meta=padding)))
+        until(lambda: daemon.held() > 4 * MIB)
+        code, message = refusal(client.request, "tools/list", _meta=padding)
+        assert code == 429 and "--max-memory" in message
+        assert client.tools()
+
+
+def test_a_message_that_could_never_fit_is_too_large(daemon):
+    client = daemon.greedy()
+    reply = client.send(client.message("tools/list", padding=[[]] * 100_000))
+    assert reply.status == 413 and "--max-memory" in reply.json()["error"]["message"]
+
+
+def test_an_upload_counts_as_it_arrives(daemon):
+    client = daemon.greedy()
+    head = client.raw({}, {"Content-Length": 10 * MIB}).partition(b"{}")[0]
+    with contextlib.ExitStack() as stack:
+        first, second, *quiet = [stack.enter_context(client.socket()) for _ in range(20)]
+        for connection in (first, second, *quiet):
+            connection.sendall(head)
+        first.sendall(b" " * 6 * MIB)
+        until(lambda: daemon.held() == 6 * MIB)
+        second.sendall(b" " * 3 * MIB)
+        assert second.recv(12) == b"HTTP/1.1 429"
+
+
+def test_unread_replies_count_and_a_dropped_result_says_that_the_call_ran(daemon):
+    client, session = daemon.greedy(), daemon.greedy(LEGACY)
+    job = {"seconds": 1, "label": "x" * 9000}
+    with client.socket() as waiting, client.socket() as deaf:
+        waiting.sendall(
+            client.raw(client.message("tools/call", name="slow_compute", arguments=job))
+        )
+        until(lambda: daemon.held() > 9000)
+        huge = client.message("tools/call", name="huge_result", arguments={"bytes": 30 * MIB})
+        deaf.sendall(client.raw(huge))
+        until(lambda: daemon.held() > 30 * MIB)
+        assert refusal(client.tools)[0] == refusal(session.tools)[0] == 429
+        assert b"The call ran, but its result was dropped" in waiting.recv(9999)
+    until(lambda: daemon.held() < MIB)
+    assert client.tools()
+
+
+def test_tasks_are_refused_until_their_results_are_fetched(daemon):
+    client, ids = daemon.greedy(MODERN, TASKS), []
+
+    def start():
+        ids.append(client.call("slow_compute", seconds=0, label="x" * 300_000)["taskId"])
+
+    assert refusal(lambda: [start() for _ in range(10)])[0] == 429
+    assert len(ids) > 2
+    for id in ids:
+        result = until(lambda id=id: client.request("tasks/get", taskId=id).get("result"))
+        assert "x" * 300_000 in wire.text_of(result)
+    for _ in range(3):
+        start()
+
+
+def test_sessions_count_with_their_capabilities_and_subscriptions(daemon):
+    wasteful = {"experimental": {"a": [{}] * 5000}}
+    assert refusal(lambda: [daemon.greedy(LEGACY, wasteful) for _ in range(10)])[0] == 429
+    session, uris = daemon.greedy(LEGACY), (f"{n}:".ljust(2048, "x") for n in range(1000))
+    assert refusal(lambda: [session.request("resources/subscribe", uri=u) for u in uris])[0] == 429
+    assert session.tools()
+
+
+def test_subscriptions_count(daemon):
+    client, uris = daemon.greedy(), [f"{n}:".ljust(2048, "x") for n in range(300)]
+    streams = [client.listen(resourceSubscriptions=uris) for _ in range(3)]
+    assert refusal(client.listen, resourceSubscriptions=uris)[0] == 429
+    streams.pop().close()
+    until(lambda: daemon.held() < 6 * MIB)
+    assert client.listen(resourceSubscriptions=uris)
+
+
+def test_a_backlog_and_resumable_streams_are_given_back(daemon):
+    session = daemon.greedy(LEGACY)
+    before = daemon.held()
+    session.call("broadcast", count=200)
+    session.request(
+        "tools/call", name="sleep", arguments={"seconds": 0}, _meta={"progressToken": 1}
+    )
+    assert daemon.held() > before + 200 * 50
+
+
+def test_the_calls_of_a_session_whose_client_has_gone_end_with_it(servers):
+    process = servers.daemon("--session-idle", "0.4s")
+    gone, waiting, operator = process.client(LEGACY), process.client(LEGACY), process.client()
+    with waiting.socket() as kept:
+        kept.sendall(waiting.raw(waiting.message("tools/call", name="stall")))
+        with gone.socket() as closed:
+            closed.sendall(gone.raw(gone.message("tools/call", name="stall")))
+            until(lambda: operator.gauge("tool_calls_active") == 2)
+        until(lambda: operator.gauge("tool_calls_active") == 1)
+        assert waiting.tools() and refusal(gone.tools)[0] == 404
+
+
+@pytest.mark.parametrize(
+    "item", ["{}", "[[[[]]]]", '{"":{"":{}}}', '"ab"', "1.5", '"\\ud83d\\ude00' + "x" * 99 + '"']
+)
+def test_the_estimate_is_not_far_below_the_truth(item):
+    data = f"[{','.join([item] * 3000)}]".encode()
+    tracemalloc.start()
+    value, estimate = jsonrpc.load(data)
+    measured = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert value == json.loads(data) and 0.85 * measured < estimate < 4 * measured
+
+
+async def test_deadlines_stand_still_while_the_server_is_stalled(nursery):
+    watchdog = Watchdog([])
+    nursery.start_soon(watchdog.run)
+    await trio.sleep(0.01)
+    before = watchdog.now
+    time.sleep(1)
+    while watchdog.now == before:
+        await trio.sleep(0.01)
+    assert trio.current_time() - watchdog.now > 0.7
+
+
+async def test_a_slow_reader_is_kept_although_the_kernel_reports_no_room(nursery, mock_clock):
+    near, far = socket.socketpair()
+    with near, far:
+        near.setblocking(False)
+        writer = Writer(near.fileno(), nursery, lambda: None, 30)
+        writer.write(b"x" * 10 * MIB)
+        for _ in range(5):
+            await trio.testing.wait_all_tasks_blocked()
+            far.recv(80_000)
+            mock_clock.jump(31)
+        await trio.testing.wait_all_tasks_blocked()
+        assert not writer.closed
+        mock_clock.jump(31)
+        await trio.testing.wait_all_tasks_blocked()
+        assert writer.closed
