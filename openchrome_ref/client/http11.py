@@ -251,10 +251,21 @@ class Origin:
             ("accept-encoding", "identity"),
             ("user-agent", f"openchrome/{VERSION}"),
         )
+        self._ca_file = ca_file
         self._tls = ssl.create_default_context(cafile=ca_file) if scheme == "https" else None
         self._heads = HeadReader(_parse_head)
         # Each kept connection, with the time until which it may be used.
         self._idle: collections.deque[tuple[_TcpConnection, float]] = collections.deque()
+
+    def sibling(self, url: str) -> "Origin":
+        """Return another URL's origin. It is reached in the same way, and shares no state."""
+        return Origin(url, self._ca_file)
+
+    def close(self) -> None:
+        """Close the kept connections."""
+        while self._idle:
+            connection, _ = self._idle.pop()
+            connection.socket.close()
 
     def resolve(self, base: str, reference: str) -> str | None:
         """Return the request target that a reference names, or None if it leaves this origin."""

@@ -41,7 +41,7 @@ class Negotiation:
     async def run(self) -> ClientConnection:
         """Return a connection that is ready for requests, or raise ClientError."""
         try:
-            with trio.move_on_after(HANDSHAKE_TIME):
+            with self._upstream.move_on_after(HANDSHAKE_TIME):
                 connection = await self._find_revision()
                 self._candidate = None
                 self._upstream.note_revision(connection.revision)
@@ -72,7 +72,7 @@ class Negotiation:
         if not self._upstream.known_legacy:
             await self._usual_connection()
             try:
-                with trio.move_on_after(PROBE_TIME):
+                with self._upstream.move_on_after(PROBE_TIME):
                     return await self._discover()
             except ClientError as error:
                 if self._rules_out_legacy(error):

@@ -10,6 +10,7 @@ import trio
 from .. import jsonrpc, mcp_headers
 from ..heads import Headers
 from ..jsonrpc import Response, RpcError
+from .authorizer import MAX_RECOVERIES, AuthorizationFailed, Authorizer, Rejection
 from .errors import MAY_HAVE_RUN, ClientError, ErrorResponse, HttpRefusal, UpstreamDown
 from .http11 import HttpFailure, HttpResponse, OriginUnreachable
 from .sse_parser import SseEvent, SseParser
@@ -53,13 +54,40 @@ class RemoteTransport(ClientTransport):
         """Return a response whose status is a success, or raise ClientError."""
         headers = self.upstream.headers + headers + self._session_headers
         try:
-            response = await self._origin.request(verb, self._target, headers, body)
+            if authorizer := self.upstream.authorizer:
+                response = await self._request_with_token(authorizer, verb, headers, body)
+            else:
+                response = await self._origin.request(verb, self._target, headers, body)
         except HttpFailure as error:
             raise self._down(error) from None
+        except AuthorizationFailed as error:
+            refusal = self.upstream.failure(str(error), HttpRefusal)
+            raise attrs.evolve(refusal, data={"status": 401}, http_status=401) from None
         if response.head.status < 300:
             return response
         with response:
             raise await self._error_of(response)
+
+    async def _request_with_token(
+        self, authorizer: Authorizer, verb: str, headers: Headers, body: bytes
+    ) -> HttpResponse:
+        """Send a request, and send it again whenever the authorizer recovers from a rejection."""
+        may_sign_in = verb == "POST" or not self._is_established
+        recoveries = 0
+        while True:
+            credential = await authorizer.credential()
+            authorization = (("authorization", credential),) if credential else ()
+            response = await self._origin.request(verb, self._target, headers + authorization, body)
+            status = response.head.status
+            if status not in (401, 403):
+                return response
+            with response:
+                refusal = await self._error_of(response)
+            challenge = response.head.headers.get("www-authenticate", "")
+            rejection = Rejection(status, challenge, credential, recoveries, may_sign_in)
+            if recoveries == MAX_RECOVERIES or not await authorizer.recover(rejection):
+                raise refusal
+            recoveries += 1
 
     def _down(self, error: HttpFailure) -> ClientError:
         was_sent = self._is_established and not isinstance(error, OriginUnreachable)

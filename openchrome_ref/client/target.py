@@ -3,11 +3,13 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Self
 from urllib.parse import unquote_plus, urlsplit
 
 import attrs
 import h11
+import trio
 
 from .. import logs, mcp_headers
 from ..handler import Trace
@@ -15,6 +17,7 @@ from ..heads import Headers
 from ..jsonrpc import INTERNAL_ERROR
 from ..revisions import NAMES, REVISIONS, Revision
 from ..settings import UsageError, choice, setting
+from .authorizer import Authorizer
 from .errors import ClientError, UpstreamFailure
 from .http11 import Origin, render_head
 
@@ -52,6 +55,7 @@ class Upstream:
     headers: Headers  # They go with every request to the origin, and to no other origin.
     pinned_revision: Revision | None
     trace: Trace | None
+    authorizer: Authorizer | None = None
     # Whether the last handshake was a legacy one. Further connections then skip the probe.
     known_legacy: bool = attrs.field(default=False, init=False)
 
@@ -68,8 +72,11 @@ class Upstream:
         return cls(command, origin, tuple(headers.items()), pinned, None)
 
     def with_headers(self, headers: Mapping[str, str]) -> Self:
-        """Return the same server with these headers in place of all that it had."""
-        return attrs.evolve(self, headers=tuple(headers.items()))
+        """Return the same server with these headers in place of all its credentials."""
+        return attrs.evolve(self, headers=tuple(headers.items()), authorizer=None)
+
+    def with_authorizer(self, authorizer: Authorizer | None) -> Self:
+        return attrs.evolve(self, authorizer=authorizer)
 
     def with_trace(self, trace: Trace | None) -> Self:
         return attrs.evolve(self, trace=trace)
@@ -78,6 +85,12 @@ class Upstream:
     def name(self) -> str:
         """The origin or the program. A path, a query or an argument may hold a secret."""
         return self.origin.name if self.origin else self.command[0]
+
+    def move_on_after(self, seconds: float) -> AbstractContextManager[trio.CancelScope]:
+        """Limit a wait for the upstream. The time in which the user signs in does not count."""
+        if self.authorizer:
+            return self.authorizer.move_on_after(seconds)
+        return trio.move_on_after(seconds)
 
     def note_revision(self, revision: Revision | None) -> None:
         """Record what the upstream speaks. None means that it may have changed."""
