@@ -25,11 +25,12 @@ from ..heads import HttpError
 from ..logs import log, redact
 from ..metrics import Metrics
 from ..runner import Runner, server_of
-from ..settings import Settings
+from ..settings import Settings, UsageError
 from ..streamable_http import JSON
 from ..toolset import Toolset
 from .asgi_request import AsgiRequest, Receive, Scope, Send
-from .serving import ReadyCallback, run_server
+from .guest import in_trio
+from .serving import ReadyCallback
 
 
 def asgi_app(*toolsets: Toolset, settings: Settings | None = None) -> "AsgiApp":
@@ -37,7 +38,12 @@ def asgi_app(*toolsets: Toolset, settings: Settings | None = None) -> "AsgiApp":
 
     Like the daemon, it needs a credential in `settings`.
     """
-    return AsgiApp(toolsets, attrs.evolve(settings or Settings(), transport="http"))
+    settings = settings or Settings()
+    if not (settings.auth_token or settings.api_keys_path or settings.allow_unauthenticated):
+        raise UsageError(
+            "asgi_app needs Settings with an auth_token or an api_keys_path"
+        )
+    return AsgiApp(toolsets, attrs.evolve(settings, transport="http"))
 
 
 class AsgiApp:
@@ -93,7 +99,7 @@ class AsgiServer:
         status = ReadyCallback(lambda _: self._ready.set())
         try:
             with _stopping_before_the_host(self.task):
-                await run_server(functools.partial(self._runner.run, task_status=status))
+                await in_trio(functools.partial(self._runner.run, task_status=status))
         except Exception as error:
             log.error("the MCP server has stopped", exc_info=error)
             raise
@@ -108,6 +114,7 @@ class AsgiServer:
 
     async def serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = AsgiRequest(scope, receive)
+        await request.receive_short_body()
         self._daemon.accept(request, scope.get("server"))
         await request.deliver(send)
 

@@ -14,6 +14,7 @@ import trio
 
 from ..heads import Headers, HttpError, join_repeats
 from ..http11.connection import BODY_TIME, SLOW_TIME
+from ..http11.watchdog import SWEEP_INTERVAL
 from ..writer import Backpressure
 
 Scope = MutableMapping[str, Any]
@@ -23,6 +24,7 @@ Send = Callable[[Message], Awaitable[None]]
 
 # A host buffers whatever it is given. In pieces, a body waits here, where it is counted.
 _PIECE_SIZE = 256 * 1024
+_SHORT_BODY = 16 * 1024  # Up to this length, a body is read before its request is authenticated.
 
 
 class AsgiOutbox(Backpressure):
@@ -93,6 +95,7 @@ class AsgiRequest:
         self._arrived = trio.Event()
         self._body_deadline: float | None = None
         self._added_headers: Headers = ()
+        self._when_slow: Callable[[], object] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._is_streaming = self._is_complete = self._outlives_client = False
 
@@ -111,10 +114,13 @@ class AsgiRequest:
     async def deliver(self, send: Send) -> None:
         """In the host's task, send the response. An ASGI server may cancel this at any time."""
         delivered = False
+        # Most requests end sooner than this, and so need no task that waits for a disconnect.
+        watch = self._loop.call_later(SWEEP_INTERVAL, self._after_first_moments)
         try:
             with contextlib.suppress(OSError):  # The client has left.
                 delivered = await self._outbox.send_all(send)
         finally:
+            watch.cancel()
             self._set_timer(None)
             if self._receiving:
                 self._receiving.cancel()
@@ -123,6 +129,11 @@ class AsgiRequest:
             else:
                 self._on_client_lost()
 
+    def _after_first_moments(self) -> None:
+        self._start_receiving()
+        if (when_slow := self._when_slow) and not self.status:
+            self._set_timer(lambda: self.status or when_slow(), SLOW_TIME)
+
     def _on_client_lost(self) -> None:
         self._outbox.close()
         if not self._outlives_client and not self._is_complete:
@@ -130,13 +141,27 @@ class AsgiRequest:
 
     # The request
 
+    async def receive_short_body(self) -> None:
+        """In the host's task, take a short body, which saves trio a wait for it."""
+        if 0 < (self.content_length or 0) <= _SHORT_BODY and "expect" not in self.headers:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(SWEEP_INTERVAL):
+                    self._take(await self._receive())
+
+    def _take(self, message: Message) -> None:
+        if message["type"] != "http.request":
+            return self._on_client_lost()
+        self._body_ended = not message.get("more_body")
+        if message.get("body") and not self.status:  # After that, nobody reads the body.
+            self._body.append(message["body"])
+        if self._body or self._body_ended:
+            self._arrived.set()
+
     def take_body(self) -> bytes | None:
-        return None
+        return self._body.pop() if self._body_ended and len(self._body) == 1 else None
 
     async def read_body(self) -> bytes:
-        if not self._receiving:
-            self._start_receiving()
-            await trio.lowlevel.checkpoint()  # A short body has usually been read by now.
+        self._start_receiving()
         if not self._body and not self._body_ended:
             self._body_deadline = self._body_deadline or trio.current_time() + BODY_TIME
             self._arrived = trio.Event()
@@ -153,15 +178,10 @@ class AsgiRequest:
 
     async def _receive_all(self) -> None:
         """Pass the body on, and then wait to hear that the client has left."""
-        while (message := await self._receive())["type"] == "http.request":
-            self._body_ended = not message.get("more_body")
-            if message.get("body") and not self.status:  # After that, nobody reads the body.
-                self._body.append(message["body"])
-            if self._body or self._body_ended:
-                self._arrived.set()
+        while not self._outbox.closed:
+            self._take(await self._receive())
             while self._body and not self._body_ended and not self.status:
                 await asyncio.sleep(0)  # trio takes the part in its next turn.
-        self._on_client_lost()
 
     # The response
 
@@ -216,9 +236,9 @@ class AsgiRequest:
         self._scope.cancel()
 
     def outlive_client(self, when_slow: Callable[[], object] | None) -> None:
-        self._outlives_client = True
-        if when_slow:
-            self._set_timer(lambda: self.status or when_slow(), SLOW_TIME)
+        self._outlives_client, self._when_slow = True, when_slow
+        if self._receiving:  # The body came slowly, so the first moments may be over.
+            self._after_first_moments()
 
     def _set_timer(self, callback: Callable[[], object] | None, delay: float = 0) -> None:
         if self._timer:

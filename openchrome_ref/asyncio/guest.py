@@ -127,6 +127,17 @@ async def _wait_despite_cancellation(
     return cancellation
 
 
+class _ServerTask(asyncio.Task[None]):
+    """An asyncio task that the server will cancel, or wait for, when its turn comes.
+
+    `asyncio.run` ends by stopping the loop and cancelling every task at once. That starts the
+    server's shutdown. It must not also cut short a call's drain time, or a lifespan's clean-up.
+    """
+
+    def cancel(self, msg: Any = None) -> bool:
+        return self.get_loop().is_running() and super().cancel(msg)
+
+
 async def in_asyncio(function: Callable[..., Awaitable[T]], *args: Any) -> T:
     """From a trio tool, await an asyncio function in a task of its own.
 
@@ -139,7 +150,7 @@ async def in_asyncio(function: Callable[..., Awaitable[T]], *args: Any) -> T:
         )
     outcome, context = _Outcome[T](), contextvars.copy_context()
     context.run(trio_gateway.set, in_trio)
-    task = guest.loop.create_task(outcome.capture(function, *args), context=context)
+    task = _ServerTask(outcome.capture(function, *args), loop=guest.loop, context=context)
     # The task runs before trio's next turn. A function that never waits has then already ended.
     await trio.lowlevel.cancel_shielded_checkpoint()
     if not task.done():

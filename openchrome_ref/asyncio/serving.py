@@ -11,10 +11,6 @@ from ..settings import Settings
 from ..toolset import Toolset
 from .guest import in_trio
 
-# The asyncio task that waits for the server. Cancelling that task stops the server.
-server_task: contextvars.ContextVar["asyncio.Task[object] | None"]
-server_task = contextvars.ContextVar("server_task", default=None)
-
 
 class ReadyCallback:
     """Stands in for trio's `task_status`, and calls the host back on its own loop."""
@@ -28,17 +24,6 @@ class ReadyCallback:
             self._loop.call_soon(self._callback, url, context=self._context)
 
 
-async def run_server(server: Callable[[], Awaitable[None]], *, owns_signals: bool = False) -> None:
-    """Await a trio function that serves. Cancelling this task drains the server first."""
-    task = asyncio.current_task()
-
-    async def serve_for_task() -> None:
-        server_task.set(task)
-        await server()
-
-    await in_trio(serve_for_task, owns_signals=owns_signals)
-
-
 async def serve_asyncio(
     *toolsets: Toolset,
     settings: Settings | None = None,
@@ -49,14 +34,14 @@ async def serve_asyncio(
     Cancelling the task drains the server, and then raises CancelledError.
     """
     status = ReadyCallback(ready)
-    await run_server(functools.partial(serve, *toolsets, settings=settings, task_status=status))
+    await in_trio(functools.partial(serve, *toolsets, settings=settings, task_status=status))
 
 
 def run_on_own_loop(main: Callable[[], Awaitable[None]]) -> None:
     """Like `trio.run(main)`, but with an asyncio loop for the toolsets that need one."""
     with asyncio.Runner() as runner:
         loop = runner.get_loop()
-        task = loop.create_task(run_server(main, owns_signals=True))
+        task = loop.create_task(in_trio(main, owns_signals=True))
         while not task.done():
             try:
                 loop.run_until_complete(task)

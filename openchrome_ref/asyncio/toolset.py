@@ -8,15 +8,21 @@ from typing import Any
 
 import trio
 
+from ..settings import UsageError
 from ..toolset import Toolset
-from .guest import in_asyncio
-from .serving import server_task
+from .guest import has_asyncio_loop, in_asyncio
 
 
 class AsyncioToolset(Toolset):
     """Declare tools, resources and prompts that await asyncio. Each call is an asyncio task."""
 
     needs_asyncio = True
+
+    async def run(self, *arguments: Any, **keywords: Any) -> None:
+        if not has_asyncio_loop():
+            remedy = "serve it with run, serve_asyncio or asgi_app"
+            raise UsageError(f"a Toolset from openchrome_ref.asyncio needs asyncio: {remedy}")
+        await super().run(*arguments, **keywords)
 
     def _on_trio(self, function: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
         async def run_as_task(*arguments: Any, **keywords: Any) -> Any:
@@ -36,7 +42,7 @@ class AsyncioToolset(Toolset):
                 scope.shield = True  # A lifespan that has started is ended, and never cancelled.
                 yielded.append(value)
                 started.set()
-                await _wait_for_server(server_stopped)
+                await server_stopped.wait()
 
         async def await_task() -> None:
             with scope:
@@ -49,15 +55,3 @@ class AsyncioToolset(Toolset):
                 yield yielded[0]
             finally:
                 server_stopped.set()
-
-
-async def _wait_for_server(stopped: asyncio.Event) -> None:
-    """`asyncio.run` ends by cancelling all tasks at once, but a lifespan must outlast the calls."""
-    while not stopped.is_set():
-        try:
-            await stopped.wait()
-        except asyncio.CancelledError:
-            server, this_task = server_task.get(), asyncio.current_task()
-            if not (server and server.cancelling() and this_task):
-                raise
-            this_task.uncancel()

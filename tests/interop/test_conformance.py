@@ -1,8 +1,14 @@
 import conformance
+import hosting
+import pytest
 
 
-def test_one_endpoint_passes_every_scenario_of_both_revisions(servers, tmp_path):
-    url = servers.daemon("--allow-unauthenticated-http", OPENCHROME_AUTH_TOKEN="").url
+@pytest.mark.parametrize("server", ["daemon", "asgi_app"])
+def test_one_endpoint_passes_every_scenario_of_both_revisions(servers, tmp_path, server):
+    if server == "daemon":
+        url = servers.daemon("--allow-unauthenticated-http", OPENCHROME_AUTH_TOKEN="").url
+    else:
+        url = hosting.host(servers, "uvicorn", "asgi_hosts:only_fixtures").origin + "/mcp"
     old = conformance.run_suite(url, "2025-11-25", tmp_path / "old")
     new = conformance.run_suite(url, "2026-07-28", tmp_path / "new")
     assert (len(old), len(new)) == (33, 50)

@@ -1,0 +1,148 @@
+"""`asgi_app` in real ASGI servers: as the whole application, and mounted in FastAPI."""
+
+import asyncio
+import json
+import signal
+
+import hosting
+import httpx
+import pytest
+import wire
+
+from openchrome_ref.asyncio import Settings, Toolset, UsageError, asgi_app
+
+TOKEN = "a-token-for-the-hosted-app"
+PLACES = {
+    "uvicorn": ("uvicorn", "asgi_hosts:alone", "/mcp"),
+    "hypercorn": ("hypercorn", "asgi_hosts:alone", "/mcp"),
+    "FastAPI in uvicorn": ("uvicorn", "asgi_hosts:mounted", "/agents/mcp"),
+    "FastAPI in hypercorn": ("hypercorn", "asgi_hosts:mounted", "/agents/mcp"),
+}
+
+
+def start(servers, place, **variables):
+    name, app, path = PLACES[place]
+    process = hosting.host(servers, name, app, HOSTED_TOKEN=TOKEN, **variables)
+
+    def client(revision=wire.MODERN, token=TOKEN):
+        return wire.Http(process.origin + path, token, revision, wire.ASKABLE, wire.agree)
+
+    process.client = client
+    return process
+
+
+@pytest.fixture(params=PLACES)
+def hosted(request, servers):
+    return start(servers, request.param)
+
+
+def test_it_serves_calls_and_streams_in_every_revision(hosted):
+    for revision in wire.REVISIONS[1:]:
+        client = hosted.client(revision).handshake()
+        assert client.text("query", number=4) == "8"
+        assert client.text("echo", text="é" * 300_000) == "é" * 300_000
+        client.request("tools/call", name="report", _meta={"progressToken": "p"})
+        assert [each["params"]["progress"] for each in client.heard[:2]] == [1, 2]
+        if revision >= "2025-06-18":
+            assert client.text("ask") == "word"
+        events = client.listen()
+        client.call("broadcast")
+        assert next(events)["method"] == wire.LIST_CHANGED
+        events.close()
+
+
+def test_it_makes_the_daemons_checks(hosted):
+    client = hosted.client()
+    listing = client.message("tools/list")
+    assert hosted.client(token="wrong").send(listing).status == 401
+    assert client.send(listing, {"Origin": "https://elsewhere.example"}).status == 403
+    assert client.send(listing, {"Origin": hosted.origin}).status == 200
+    assert client.send(listing, {"Mcp-Method": "tools/call"}).status == 400
+    assert client.fetch("PUT").status == 405
+    assert client.fetch("POST", b"{").json()["error"]["code"] == -32700
+    chunks = iter([json.dumps(listing).encode()[:9], json.dumps(listing).encode()[9:]])
+    assert client.fetch("POST", chunks, client.headers(listing)).status == 200
+    health = client.url.removeprefix(hosted.origin).replace("/mcp", "/health")
+    assert client.fetch("GET", path=health).json()["status"] == "ok"
+
+
+def test_a_disconnect_cancels_a_stateless_call(hosted):
+    client = hosted.client()
+    call = client.message("tools/call", name="hang", arguments={"name": "call"})
+    path = client.url.removeprefix(hosted.origin)
+    with client.socket() as connection:
+        connection.sendall(client.raw(call).replace(b"/mcp", path.encode(), 1))
+        hosted.logged("call began")
+    hosted.logged("call cleaned up")
+
+
+def test_a_session_resumes_a_call_whose_stream_was_dropped(hosted):
+    client = hosted.client(wire.LEGACY).handshake()
+    dropped = client.send(client.message("tools/call", name="test_reconnection"))
+    assert list(dropped) == []
+    resumed = client.fetch("GET", headers={"Last-Event-ID": dropped.last_id})
+    assert "result" in next(resumed)
+
+
+def test_a_signal_drains_it_although_a_stream_is_open(hosted):
+    client = hosted.client()
+    events = client.listen()
+    with client.socket() as connection:
+        call = client.message("tools/call", name="hang", arguments={"name": "call"})
+        path = client.url.removeprefix(hosted.origin)
+        connection.sendall(client.raw(call).replace(b"/mcp", path.encode(), 1))
+        hosted.logged("call began")
+        hosted.popen.send_signal(signal.SIGTERM)
+        assert "result" in next(events)
+        assert b"SERVER_DRAINING" in connection.makefile("rb").read()
+    hosted.wait()
+    assert [line for line in hosted.log if line.startswith("event: ")][-3:] == [
+        "event: call cleaned up",
+        "event: job ended",
+        "event: lifespan ended in its own task: True",
+    ]
+
+
+def test_a_revoked_key_loses_its_stream(servers, tmp_path):
+    store = str(tmp_path / "keys.jsonl")
+    words = ["admin", "keys", "create", "--tenant", "acme", "--scope", "write"]
+    key = wire.cli(*words, OPENCHROME_API_KEYS_PATH=store).stdout.strip()
+    client = start(servers, "FastAPI in uvicorn", HOSTED_KEYS=store).client(token=key)
+    events = client.listen()
+    listed = wire.cli("admin", "keys", "list", "--json", OPENCHROME_API_KEYS_PATH=store)
+    id = json.loads(listed.stdout)[0]["keyId"]
+    wire.cli("admin", "keys", "revoke", id, OPENCHROME_API_KEYS_PATH=store)
+    assert list(events) == []
+    assert client.send(client.message("tools/list")).status == 401
+
+
+def test_it_needs_a_credential():
+    with pytest.raises(UsageError, match="auth_token"):
+        asgi_app(Toolset())
+
+
+def test_one_app_serves_loop_after_loop_and_is_open_only_on_loopback():
+    tools, lives = Toolset(), []
+
+    @tools.lifespan
+    async def lifespan():
+        yield
+        lives.append("ended")
+
+    app = asgi_app(tools, settings=Settings(allow_unauthenticated=True))
+
+    async def post(origin, body):
+        """The transport calls the app in this process, and opens no socket."""
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:
+            headers = {"Host": "localhost", "Content-Type": "application/json"}
+            return (await client.post(f"{origin}/mcp", content=body, headers=headers)).status_code
+
+    async def too_large():
+        for _ in range(11):
+            yield b" " * 2**20
+
+    ping = b'{"jsonrpc":"2.0","id":1,"method":"ping"}'
+    assert asyncio.run(post("http://127.0.0.1:1", ping)) == 200
+    assert asyncio.run(post("http://192.0.2.1:1", ping)) == 403
+    assert asyncio.run(post("http://127.0.0.1:1", too_large())) == 413
+    assert lives == ["ended"] * 3

@@ -1,0 +1,30 @@
+"""`asgi_app` as the whole application, and mounted in FastAPI."""
+
+import os
+
+import asyncio_tools
+import fastapi
+import tickets
+
+from openchrome_ref.asyncio import Settings, asgi_app
+
+token = os.environ.get("HOSTED_TOKEN")
+settings = Settings(
+    auth_token=token,
+    allow_unauthenticated=not token,
+    api_keys_path=os.environ.get("HOSTED_KEYS"),
+    toolsets=("fixtures",),
+    drain_timeout=0.2,
+    trace=os.environ.get("OPENCHROME_TRACE") or None,
+)
+alone = asgi_app(asyncio_tools.tools, settings=settings)
+only_fixtures = asgi_app(settings=settings)
+
+mounted = fastapi.FastAPI()
+mounted.mount("/agents", alone)
+mounted.mount("/tickets", asgi_app(tickets.tools, settings=Settings(auth_token=token or "unused")))
+
+
+@mounted.get("/own")
+async def own():
+    return "the host's route"
