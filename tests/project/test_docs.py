@@ -13,8 +13,10 @@ import signal
 import subprocess
 import sys
 import textwrap
+import threading
 from pathlib import Path
 
+import browsing
 import doc_tables
 import pytest
 import wire
@@ -153,25 +155,43 @@ def clone(tmp_path):
     return folder
 
 
-LIST = """echo '{"jsonrpc":"2.0","id":1,"method":"tools/list"}' |"""
+def fill_a_form(servers, script, folder):
+    """Start a server with this script, which has no flag, and use Chrome through it."""
+    need("chromium", "google-chrome")  # Or the README's command would install it.
+    command = ["bash", "-c", script]
+    process = servers.spawn(command=command, cwd=folder, PATH=PATH, PYTHONPATH="", DISPLAY="")
+    client = wire.Stdio(process, wire.LEGACY)
+    client.send(client.message("ping"))
+    assert json.loads(process.lines.get(timeout=600))["result"] == {}  # The set-up is over.
+    client.handshake()
+    with browsing.Site() as site:
+        threading.Thread(target=site.serve_forever, daemon=True).start()
+        url = site.page("<label>Name <input oninput=log(this.value)></label>")
+        tab = json.loads(client.text("navigate", url=url))["tabId"]
+        assert "Name" in client.text("read_page", tabId=tab)
+        ref = re.search(r"\[(ref_\d+)\]", client.text("find", tabId=tab, query="Name"))[1]
+        client.text("form_input", tabId=tab, ref=ref, value="Ada")
+        assert site.heard() == "Ada"
+        site.shutdown()
+    process.popen.stdin.close()
+    assert process.wait() == 0
 
 
-def test_the_readmes_run_command(clone):
-    need("chromium", "google-chrome")  # Or the command would install it.
+def test_the_readmes_run_command(servers, clone):
     assert f"\n{RUN_COMMAND}\n" in (ROOT / "README.md").read_text()
-    assert '"name":"navigate"' in shell(f"{LIST} ({RUN_COMMAND})", clone)
+    fill_a_form(servers, RUN_COMMAND, clone)
 
 
 @pytest.mark.parametrize("source", ["wheels/*.whl", "git+file://$PWD/clone"])
-def test_it_runs_when_installed_outside_the_checkout(clone, source):
+def test_it_drives_chrome_when_installed_outside_the_checkout(servers, clone, source):
     build = "pip wheel -q --no-deps -w wheels ./clone" if "whl" in source else ""
-    script = f"""python -m venv env; . env/bin/activate; {build}
-        pip install -q {source}; rm -rf clone; {LIST} openchrome
-        ls -R env/lib/*/site-packages/openchrome_ref"""
-    output = shell(script, clone.parent)
-    assert '"name":"navigate"' in output
-    for shipped in ("py.typed", *(path.name for path in ROOT.glob("openchrome_ref/**/*.js"))):
-        assert shipped in output.split()
+    script = f"python -m venv env; . env/bin/activate; {build}\npip install -q {source}"
+    shell(f"{script}; rm -rf clone", clone.parent)
+    (installed,) = clone.parent.glob("env/lib/*/site-packages")
+    for path in (ROOT / "openchrome_ref").rglob("*"):
+        if path.is_file() and path.suffix != ".pyc":
+            assert (installed / path.relative_to(ROOT)).exists()
+    fill_a_form(servers, "env/bin/openchrome", clone.parent)
 
 
 def test_the_tour_names_files_that_exist():
