@@ -17,10 +17,12 @@ from .toolset import Toolset
 
 if TYPE_CHECKING:
     from .asyncio import in_asyncio, serve_asyncio
+    from .client.api import Client
 
 __all__ = [
     "BlockingCall",
     "Call",
+    "Client",
     "Content",
     "Principal",
     "ResourceContents",
@@ -50,4 +52,8 @@ def __getattr__(name: str) -> Any:
         from . import asyncio
 
         return getattr(asyncio, name)
+    if name == "Client":
+        from .client.api import Client
+
+        return Client
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,4 +1,6 @@
-"""The author's API for asyncio. Only `Toolset` and `asgi_app` are not also in `openchrome_ref`."""
+"""The author's API for asyncio. `Toolset`, `Client` and `asgi_app` are its own."""
+
+from typing import TYPE_CHECKING, Any
 
 from .. import (
     BlockingCall,
@@ -25,9 +27,13 @@ from .guest import in_asyncio
 from .serving import serve_asyncio
 from .toolset import AsyncioToolset as Toolset
 
+if TYPE_CHECKING:
+    from .client import AsyncioClient as Client
+
 __all__ = [
     "BlockingCall",
     "Call",
+    "Client",
     "Content",
     "Principal",
     "ResourceContents",
@@ -49,3 +55,11 @@ __all__ = [
     "serve_asyncio",
     "text",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "Client":  # Importing the client would slow the start of every server.
+        from .client import AsyncioClient
+
+        return AsyncioClient
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

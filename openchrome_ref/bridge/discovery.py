@@ -3,7 +3,6 @@
 from .. import translate
 from ..client.connection import ClientConnection
 from ..client.validation import member
-from ..events import LIST_CHANGES, SUBJECTS
 from ..handler import Call
 from ..jsonrpc import Json
 from ..logs import log
@@ -24,20 +23,6 @@ def capabilities_of(connection: ClientConnection) -> Json:
     if connection.revision.legacy:
         return translate.server_capabilities(capabilities, connection.revision)
     return capabilities
-
-
-def granted_filter(wanted: Json, connection: ClientConnection, granted_upstream: Json) -> Json:
-    """Return the lists that the upstream has, and the subjects that it has agreed to follow."""
-    granted: Json = {}
-    for field, method in LIST_CHANGES.items():
-        if field in wanted and method.split("/")[1] in connection.description["capabilities"]:
-            granted[field] = True
-    for field in SUBJECTS:
-        followed = granted_upstream.get(field)
-        followed = followed if type(followed) is list else []
-        if subjects := [each for each in wanted.get(field, ()) if each in followed]:
-            granted[field] = subjects
-    return granted
 
 
 class PairLog:

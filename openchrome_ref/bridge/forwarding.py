@@ -55,6 +55,9 @@ class ForwardedRequest:
             result = await send_now(connection, relay)
         if call.method.startswith("tasks/"):
             self._host.tasks.note_result(call.method, str(call.params.get("taskId")), result)
+        elif call.method == "tools/list":
+            # The connection follows a 2025-11-25 task itself, so the host needs no tasks.
+            result["tools"] = [translate.without(tool, "execution") for tool in result["tools"]]
         elif result.get("resultType") == "task":
             return await self._take_task(result)
         elif result.get("resultType") == "input_required":

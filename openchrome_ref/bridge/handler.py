@@ -8,6 +8,7 @@ import trio
 from .. import jsonrpc, mcp_headers, translate
 from ..client.connection import ClientConnection
 from ..client.errors import ClientError, ConnectionOutdated
+from ..client.subscriptions import granted_filter
 from ..client.target import Upstream
 from ..client.tools import ToolTraits
 from ..client.validation import member
@@ -172,12 +173,12 @@ class Bridge:
                 if not call.principal.operator:
                     own_tasks = [id for id in wanted["taskIds"] if id in host.tasks]
                     wanted = wanted | {"taskIds": own_tasks}
-            listener.subscribe(host.subscriptions.fanout, wanted)
+            listener.subscribe(host.fanout, wanted)
             # `initialize` has already waited for the upstream once.
             if host.connector.live or call.method != "initialize":
                 wanted = await self._subscribe_upstream(host, call, wanted)
                 if not host.session:
-                    listener.subscribe(host.subscriptions.fanout, wanted)
+                    listener.subscribe(host.fanout, wanted)
             host.note_initialize_answered()  # Subscribing is the last step of `initialize`.
         return wanted
 
@@ -185,7 +186,7 @@ class Bridge:
         """Return what is granted. An absent upstream is subscribed to all of it when it is back."""
         with trio.move_on_after(DISCOVERY_TIME), contextlib.suppress(ClientError):
             connection = await self._connect(host, call)
-            return discovery.granted_filter(wanted, connection, await host.subscriptions.update())
+            return granted_filter(wanted, connection, await host.subscriptions.update())
         return wanted
 
     # Endings

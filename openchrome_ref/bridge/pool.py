@@ -11,20 +11,19 @@ from typing import Self
 import trio
 
 from .. import limits
+from ..client.api import Client
 from ..client.connection import ClientConnection
-from ..client.connector import Connector
 from ..client.errors import ClientError, HandshakeFailed
 from ..client.target import Upstream
 from ..concurrency import poll_until
 from ..handler import Call, Owner
-from ..jsonrpc import Request
 from ..logs import log
 from ..settings import Settings
+from ..subscriptions import Fanout
 from .credentials import TenantCredentials
 from .host import session_of
 from .relay import INPUT_CAPABILITIES, SessionRelay, StatelessOwner
 from .state_loss import StateLossGuard
-from .subscriptions import UpstreamSubscriptions
 from .tasks import StartedTasks
 from .turns import Turns
 
@@ -50,8 +49,10 @@ class HostUpstream:
         self.principal, self.transport = call.principal, call.transport
         self.session = session_of(call)
         self._owner = SessionRelay(self.session) if self.session else StatelessOwner(call)
-        self.connector = Connector(upstream, nursery, self._owner, self._on_change, self._on_gap)
-        self.subscriptions = UpstreamSubscriptions(self.connector)
+        self.fanout = Fanout(self._on_new_topics)
+        self._client = Client(upstream)
+        self._client.start(nursery, self._owner, self.fanout)
+        self.connector, self.subscriptions = self._client.connector, self._client.subscriptions
         self.guard, self.turns, self.tasks = guard, Turns(), StartedTasks(settings)
         self._initialize_answered = trio.Event()
         self.log_level: str | None = None  # Only one that the host's session has asked for.
@@ -67,15 +68,12 @@ class HostUpstream:
         self._calls -= 1
         self.last_used = trio.current_time()
 
-    def _on_change(self, notification: Request) -> None:
-        self.subscriptions.publish(notification)
-
-    def _on_gap(self) -> None:
-        self.subscriptions.note_gap()
+    def _on_new_topics(self) -> None:
+        self.subscriptions.wake()
 
     async def run(self) -> None:
         with self._scope:
-            await self.subscriptions.run()
+            await self.fanout.run()
 
     async def connect(self, call: Call) -> ClientConnection:
         """Return a connection that is subscribed, so that the host learns what the call changes."""
@@ -125,15 +123,16 @@ class HostUpstream:
             return False
         if self.session:
             return self.session.idle_time() > _QUIET_TIME
-        return not (self.subscriptions.fanout.listeners or self.tasks.unread())
+        return not (self.fanout.listeners or self.tasks.unread())
 
     def close(self) -> None:
         self._scope.cancel()
+        self.subscriptions.close()
         self.guard.note_closing()
         if unread := self.tasks.unread():
             self._nursery.start_soon(self._cancel_tasks_and_disconnect, unread)
         else:
-            self.connector.close()
+            self._client.close()
 
     async def _cancel_tasks_and_disconnect(self, ids: list[str]) -> None:
         with trio.move_on_after(_CANCEL_TASKS_TIME):
@@ -143,7 +142,7 @@ class HostUpstream:
                     await connection.cancel_task(id)
             except Exception as error:
                 log.warning("the tasks of a host that has ended were not cancelled: %s", error)
-        self.connector.close()
+        self._client.close()
 
 
 class UpstreamPool:

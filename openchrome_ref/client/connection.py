@@ -8,6 +8,7 @@ import contextlib
 import functools
 import itertools
 import json
+import math
 from collections.abc import Callable
 
 import trio
@@ -18,7 +19,14 @@ from ..handler import LOG_LEVELS
 from ..heads import Headers
 from ..jsonrpc import Json, Request, expect
 from ..revisions import CAPABILITIES_KEY, CLIENT_KEY, LOG_LEVEL_KEY, TASKS, VERSION_KEY, Revision
-from .errors import ClientError, ConnectionOutdated, UpstreamDown, UpstreamFailure
+from .errors import (
+    MAY_HAVE_RUN,
+    ClientError,
+    ConnectionOutdated,
+    UpstreamDown,
+    UpstreamFailure,
+    UpstreamTimeout,
+)
 from .routing import CANCELLATION_TIME, Caller, MessageRouter
 from .target import Upstream
 from .tools import UNKNOWN_TOOL, ToolCatalog
@@ -60,6 +68,12 @@ class ClientConnection:
 
     def close(self) -> None:
         self.transport.close()
+
+    async def finish(self) -> None:
+        """Let the cancellations that are under way arrive, and end the calls that still wait."""
+        await self.transport.wait_for_farewells()
+        for caller in self.router.callers.values():
+            caller.stop_waiting()
 
     # What the upstream is
 
@@ -146,7 +160,7 @@ class ClientConnection:
         except ConnectionOutdated:  # The call has begun, so it must not be sent again.
             raise self.upstream.failure("has lost the task of this call") from None
         except BaseException:
-            self.transport.spawn(self.cancel_task, task_id)
+            self.transport.spawn_farewell(self.cancel_task, task_id)
             raise
 
     async def cancel_task(self, task_id: object) -> None:
@@ -187,17 +201,30 @@ class ClientConnection:
         data = _encode(id, method, self._with_meta(params, caller))
         headers = self._headers(method, params, mirrors)
         on_message = functools.partial(self._on_message, caller=caller)
-        try:
-            return await self.transport.request(id, method, data, headers, on_message)
-        except UpstreamFailure:
-            self.router.abandon(caller)
-            raise
-        except trio.Cancelled:
-            self.router.abandon(caller)
-            # A stateless request over HTTP was cancelled by closing its connection.
-            if self.description and (self.revision.legacy or self.transport.has_one_stream):
-                self.transport.spawn(self.notify, "notifications/cancelled", {"requestId": id})
-            raise
+        # The handshake has a deadline of its own.
+        seconds = caller.timeout or self.upstream.timeout if self.description else math.inf
+        with self.upstream.move_on_after(seconds) as scope:
+            caller.use_deadline(scope, seconds)
+            try:
+                return await self.transport.request(id, method, data, headers, on_message)
+            except UpstreamFailure:
+                self.router.abandon(caller)
+                raise
+            except trio.Cancelled:
+                self._cancel(id, caller)
+                raise
+        if self.closed:
+            raise self.upstream.failure(f"was disconnected{MAY_HAVE_RUN}", UpstreamDown)
+        cause = f"sent neither a response to {method} nor progress in {seconds:g} s (the timeout)"
+        if ignored := self.transport.last_ignored:
+            cause += f". Earlier it {ignored}"
+        raise self.upstream.failure(cause + MAY_HAVE_RUN, UpstreamTimeout)
+
+    def _cancel(self, id: int, caller: Caller) -> None:
+        self.router.abandon(caller)
+        # A stateless request over HTTP was cancelled by closing its connection.
+        if self.description and (self.revision.legacy or self.transport.has_one_stream):
+            self.transport.spawn_farewell(self.notify, "notifications/cancelled", {"requestId": id})
 
     def _with_meta(self, params: Json, caller: Caller) -> Json:
         if self.revision.legacy and "_meta" not in params:

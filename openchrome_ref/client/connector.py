@@ -5,6 +5,7 @@ from collections.abc import Callable
 import attrs
 import trio
 
+from .. import failures
 from ..jsonrpc import Request
 from .connection import ClientConnection
 from .errors import ClientError, ErrorResponse, HandshakeFailed
@@ -32,7 +33,7 @@ class Connector:
         self._connection: ClientConnection | None = None
         self._attempt_ended: trio.Event | None = None
         self._attempt_scope = trio.CancelScope()
-        self._failure: Exception | None = None
+        self._failure: BaseException | None = None
         self._closed = False
 
     @property
@@ -59,13 +60,13 @@ class Connector:
             raise self.upstream.failure("was disconnected", HandshakeFailed)
         return self._connection
 
-    def _explain(self, failure: Exception) -> Exception:
+    def _explain(self, failure: BaseException) -> BaseException:
         if isinstance(failure, ErrorResponse):
             refusal = self.upstream.failure(f"refused the handshake: {failure}", HandshakeFailed)
-            return attrs.evolve(refusal, data=failure.data)
+            return attrs.evolve(refusal, data=failure.data, retry_after=failure.retry_after)
         if isinstance(failure, ClientError):
             return HandshakeFailed.caused_by(failure)
-        return failure  # It is a bug, and whoever awaits the connection reports it.
+        return failure  # It is a bug, or a toolset's, and whoever awaits the connection reports it.
 
     async def _attempt(self, ended: trio.Event) -> None:
         negotiation = Negotiation(self.upstream, self._nursery, self._make_connection)
@@ -76,7 +77,7 @@ class Connector:
                     self._connection = await negotiation.run()
                     self._failure = None
         except Exception as error:
-            self._failure = error
+            self._failure = failures.unwrap(error)
         finally:
             self._attempt_ended = None
             ended.set()

@@ -15,12 +15,14 @@ class ClientError(RpcError):
     """The base of this file's errors."""
 
     http_status: int = attrs.field(default=200, kw_only=True)  # Of the upstream's response.
+    retry_after: float | None = attrs.field(default=None, kw_only=True)  # Seconds.
     # If the message quotes raw output of the upstream, this is the message without the quotation.
     summary: str | None = attrs.field(default=None, kw_only=True)
 
     @classmethod
     def caused_by(cls, error: "ClientError") -> Self:
-        return cls(INTERNAL_ERROR, error.message, error.data, summary=error.summary)
+        delay, summary = error.retry_after, error.summary
+        return cls(INTERNAL_ERROR, error.message, error.data, retry_after=delay, summary=summary)
 
 
 class ErrorResponse(ClientError):
@@ -43,6 +45,10 @@ class UpstreamFailure(ClientError):
 
 class UpstreamDown(UpstreamFailure):
     """The upstream cannot be reached, or its connection or process has ended."""
+
+
+class UpstreamTimeout(UpstreamFailure):
+    """The request's deadline has passed, and the request was cancelled."""
 
 
 class HandshakeFailed(ClientError):

@@ -14,6 +14,7 @@ from ..revisions import LATEST, REVISIONS, SERVER_KEY
 from .connection import PROBE_TIME, ClientConnection
 from .errors import ClientError, UpstreamDown
 from .http_sse import HttpSseTransport
+from .retries import OUTAGE_TIME, is_temporary, retry
 from .routing import Caller
 from .stdio import ChildProcessTransport
 from .streamable_http import StreamableHttpTransport
@@ -40,13 +41,14 @@ class Negotiation:
 
     async def run(self) -> ClientConnection:
         """Return a connection that is ready for requests, or raise ClientError."""
+        seconds = min(HANDSHAKE_TIME, PROBE_TIME + self._upstream.timeout)
         try:
-            with self._upstream.move_on_after(HANDSHAKE_TIME):
-                connection = await self._find_revision()
+            with self._upstream.move_on_after(seconds):
+                connection = await self._find_revision_patiently()
                 self._candidate = None
                 self._upstream.note_revision(connection.revision)
                 return connection
-            raise self._upstream.failure(f"did not answer in {HANDSHAKE_TIME} s", UpstreamDown)
+            raise self._upstream.failure(f"did not answer in {seconds:g} s", UpstreamDown)
         finally:
             if self._candidate:
                 self._candidate.close()
@@ -55,6 +57,10 @@ class Negotiation:
         """Return the open candidate, or open one on stdio or Streamable HTTP."""
         if self._candidate and not self._candidate.closed:
             return self._candidate
+        if self._upstream.toolset:
+            from .in_process import InProcessTransport
+
+            return await self._open(InProcessTransport)
         is_url = self._upstream.origin
         return await self._open(StreamableHttpTransport if is_url else ChildProcessTransport)
 
@@ -65,6 +71,10 @@ class Negotiation:
         if error := await self._nursery.start(self._candidate.transport.run):
             raise error
         return self._candidate
+
+    async def _find_revision_patiently(self) -> ClientConnection:
+        """A temporary error says nothing of the revision, so the search begins again after one."""
+        return await retry(self._find_revision, min(OUTAGE_TIME, self._upstream.timeout))
 
     async def _find_revision(self) -> ClientConnection:
         if pinned := self._upstream.pinned_revision:
@@ -83,11 +93,13 @@ class Negotiation:
         except UpstreamDown:
             raise
         except ClientError as error:
+            if is_temporary(error):
+                raise
             # The probe went unanswered or was skipped, so the upstream may be stateless after all.
             try:
                 return await self._discover()
-            except ClientError:
-                raise error from None
+            except ClientError as second:
+                raise (second if is_temporary(second) else error) from None
 
     def _rules_out_legacy(self, probe_error: ClientError) -> bool:
         if isinstance(probe_error, UpstreamDown):
@@ -95,7 +107,7 @@ class Negotiation:
             return self._upstream.origin is not None
         if names := _supported_revisions(probe_error):
             return not any(REVISIONS.get(name, LATEST).legacy for name in names)
-        return probe_error.http_status == 401
+        return probe_error.http_status == 401 or is_temporary(probe_error)
 
     async def _discover(self) -> ClientConnection:
         connection = await self._usual_connection()
@@ -125,8 +137,8 @@ class Negotiation:
                 connection = await self._open(HttpSseTransport)
             except UpstreamDown:
                 raise
-            except ClientError:
-                raise refusal from None
+            except ClientError as error:
+                raise (error if is_temporary(error) else refusal) from None
             return await self._initialize(connection)
 
     async def _initialize(self, connection: ClientConnection) -> ClientConnection:

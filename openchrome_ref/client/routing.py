@@ -5,9 +5,10 @@ progress names its request. Any other message there goes to the one caller that 
 there is no such caller, or more than one, it goes to the connection's owner.
 """
 
+import contextlib
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import attrs
 import trio
@@ -33,6 +34,9 @@ class Caller:
 
     log_level: str | None = None
     may_be_asked = False  # Whether an input request may be meant for this caller.
+    timeout: float | None = None  # Seconds, in place of the upstream's.
+    _deadline: tuple[trio.CancelScope, float] | None = None  # With the seconds that it allows.
+    _open_inputs = 0
 
     def __init__(self, capabilities: Json | None = None, info: Json = CLIENT_INFO) -> None:
         self.capabilities = capabilities or {}
@@ -43,6 +47,30 @@ class Caller:
         """Add the tasks extension to this caller's capabilities."""
         extensions: Json = member(self.capabilities, "extensions") | {TASKS: {}}
         self.capabilities = self.capabilities | {"extensions": extensions}
+
+    def use_deadline(self, scope: trio.CancelScope, seconds: float) -> None:
+        """Take the scope that ends this caller's current request."""
+        self._deadline = scope, seconds
+
+    def renew_deadline(self) -> None:
+        if self._deadline:
+            scope, seconds = self._deadline
+            scope.deadline = math.inf if self._open_inputs else trio.current_time() + seconds
+
+    def stop_waiting(self) -> None:
+        if self._deadline:
+            self._deadline[0].cancel()
+
+    @contextlib.contextmanager
+    def deadline_suspended(self) -> Iterator[None]:
+        """The time in which the upstream waits for an answer is not the upstream's."""
+        self._open_inputs += 1
+        self.renew_deadline()
+        try:
+            yield
+        finally:
+            self._open_inputs -= 1
+            self.renew_deadline()
 
     def on_notification(self, method: str, params: Json) -> None:
         """Take a notification from the upstream."""
@@ -100,6 +128,7 @@ class MessageRouter:
                 self._withdraw(id)
         elif method == "notifications/progress":
             if type(token := params.get("progressToken")) is int and token in self.callers:
+                self.callers[token].renew_deadline()
                 self.callers[token].on_notification(method, params)
         else:
             (caller or self._recipient(message)).on_notification(method, params)
@@ -146,7 +175,9 @@ class MessageRouter:
         response = jsonrpc.failure(id, RpcError(jsonrpc.INTERNAL_ERROR, "The call was cancelled"))
         try:
             with entry.scope:
-                result = {} if request.method == "ping" else await recipient.answer(request)
+                result = (
+                    {} if request.method == "ping" else await self._ask(recipient, request, entry)
+                )
                 response = jsonrpc.success(id, result)
         except RpcError as error:
             response = jsonrpc.failure(id, error)
@@ -156,6 +187,12 @@ class MessageRouter:
         if self._open_requests.get(id) is entry:  # Otherwise the upstream has withdrawn it.
             del self._open_requests[id]
             await transport.send(request.method, response)
+
+    async def _ask(self, recipient: Caller, request: Request, entry: _OpenRequest) -> Json:
+        with contextlib.ExitStack() as stack:
+            for caller in [entry.caller] if entry.caller else self.callers.values():
+                stack.enter_context(caller.deadline_suspended())
+            return await recipient.answer(request)
 
     def _withdraw(self, id: Id) -> None:
         if entry := self._open_requests.pop(id, None):

@@ -22,13 +22,44 @@ from .transport import MAX_RESPONSE, TOO_LARGE, OnMessage, SingleStreamTransport
 _REAPER = "trap '' TERM; read _; sleep 2; kill 0; sleep 1; kill -9 0"
 _EXIT_TIME = 3  # Seconds that the child gets to exit after its stdin closes.
 _LAST_OUTPUT_TIME = 0.5  # Seconds between the child's exit and the end of its output.
-_READ_SIZE = 256 * 1024
+_READ_SIZE = 64 * 1024  # All that a pipe holds.
 
 
-class ChildProcessTransport(SingleStreamTransport):
-    """One message on each line of a child's stdin and stdout. Its stderr is this process's."""
+class LineTransport(SingleStreamTransport):
+    """One message on each line, over descriptors that a subclass opens and closes."""
 
     name = trace_name = "stdio"
+
+    def _write_to(self, descriptor: int) -> None:
+        # A broken stdin does not close the transport, because the server's output may say why.
+        self._writer = Writer(descriptor, self._nursery, lambda: None)
+
+    async def _read_lines(self, descriptor: int) -> None:
+        """Read until the end of the server's output."""
+        lines = LineSplitter(MAX_RESPONSE)
+        while True:
+            await trio.lowlevel.wait_readable(descriptor)
+            try:
+                data = os.read(descriptor, _READ_SIZE)
+            except BlockingIOError:
+                continue
+            for line in lines.feed(data):
+                if line is None:  # The id was not read, so any request may have lost its response.
+                    return self.close(TOO_LARGE)
+                self._receive(line)
+            if not data:
+                return None
+
+    async def send(self, method: str, data: bytes, headers: Headers = ()) -> None:
+        if self._writer.queued > MAX_RESPONSE:
+            raise self.upstream.failure("does not read its stdin; the message was not sent")
+        if not self.closed:
+            self._record("out", method, data)
+            self._writer.write(data + b"\n")
+
+
+class ChildProcessTransport(LineTransport):
+    """Talks over a child's stdin and stdout. The child's stderr is this process's."""
 
     def __init__(
         self, upstream: Upstream, on_message: OnMessage, on_gap: Callable[[], None]
@@ -42,7 +73,8 @@ class ChildProcessTransport(SingleStreamTransport):
                 self.upstream.command,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                env=child_environment(),
+                env=child_environment() | self.upstream.env,
+                cwd=self.upstream.cwd,
                 process_group=0,
             )
             self._processes.append(child)
@@ -59,22 +91,13 @@ class ChildProcessTransport(SingleStreamTransport):
             cause = f"cannot be started ({error.strerror})"
             raise self.upstream.failure(cause, UpstreamDown) from None
         assert isinstance(child.stdin, trio.lowlevel.FdStream)
-        # A broken stdin does not close the transport, because the child's output may say why.
-        self._writer = Writer(child.stdin.fileno(), self._nursery, lambda: None)
+        self._write_to(child.stdin.fileno())
         self.spawn(self._read, child)
         self.spawn(self._wait_for_exit, child)
 
     async def _read(self, child: trio.Process) -> None:
-        assert child.stdout
-        lines = LineSplitter(MAX_RESPONSE)
-        while True:
-            data = bytes(await child.stdout.receive_some(_READ_SIZE))
-            for line in lines.feed(data):
-                if line is None:  # The id was not read, so any request may have lost its response.
-                    return self.close(TOO_LARGE)
-                self._receive(line)
-            if not data:
-                break
+        assert isinstance(child.stdout, trio.lowlevel.FdStream)
+        await self._read_lines(child.stdout.fileno())
         with trio.move_on_after(_LAST_OUTPUT_TIME):
             await child.wait()
         status = child.returncode
@@ -85,13 +108,6 @@ class ChildProcessTransport(SingleStreamTransport):
         status = await child.wait()
         await trio.sleep(_LAST_OUTPUT_TIME)
         self.close(f"exited with status {status}")
-
-    async def send(self, method: str, data: bytes, headers: Headers = ()) -> None:
-        if self._writer.queued > MAX_RESPONSE:
-            raise self.upstream.failure("does not read its stdin; the message was not sent")
-        if not self.closed:
-            self._record("out", method, data)
-            self._writer.write(data + b"\n")
 
     async def _clean_up(self) -> None:
         if not self._processes:

@@ -1,10 +1,11 @@
-"""The upstream that `bridge` and `call` talk to: where it is, and the headers that it gets."""
+"""The upstream that a client talks to: where it is, and the headers that it gets."""
 
+import math
 import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import unquote_plus, urlsplit
 
 import attrs
@@ -16,17 +17,29 @@ from ..handler import Trace
 from ..heads import Headers
 from ..jsonrpc import INTERNAL_ERROR
 from ..revisions import NAMES, REVISIONS, Revision
-from ..settings import UsageError, choice, setting
+from ..settings import UsageError, choice, duration, setting
 from .authorizer import Authorizer
 from .errors import ClientError, UpstreamFailure
 from .http11 import Origin, render_head
 
+if TYPE_CHECKING:
+    from ..toolset import Toolset
+
+REQUEST_TIME = 600  # Seconds that a request may go without a response or progress.
 _PROTOCOL_HEADERS = {
     *("accept", "connection", "content-length", "content-type", "transfer-encoding"),
     *("last-event-id", "mcp-method", "mcp-name", mcp_headers.SESSION, mcp_headers.VERSION),
 }
 _SECRET_NAME = re.compile("auth|token|key|secret|pass|cookie", re.IGNORECASE)
 _LONGEST_QUOTATION = 300  # Characters.
+
+
+def checked_timeout(value: str | float) -> float:
+    """Return a number of seconds. A bare number counts seconds, and zero means no limit."""
+    is_bare = isinstance(value, str) and re.fullmatch(r"[0-9]+(\.[0-9]+)?", value)
+    if value == math.inf:
+        return math.inf
+    return duration(float(value) if is_bare else value) or math.inf
 
 
 @attrs.frozen(kw_only=True)
@@ -43,12 +56,14 @@ class UpstreamOptions:
         "--upstream-protocol ~UPSTREAM_PROTOCOL", "Speak only this revision to the upstream")
     upstream_ca: str | None = setting(None, str, "--upstream-ca ~UPSTREAM_CA",
         "A PEM file of the authorities to trust for HTTPS, in place of the system's")
+    request_timeout: float = setting(REQUEST_TIME, checked_timeout, "--timeout ~TIMEOUT_MS",
+        "How long a request may go without a response or progress (10m); 0 for no limit")
     # fmt: on
 
 
 @attrs.define(eq=False, repr=False)
 class Upstream:
-    """A command to start, or a URL with one set of credentials."""
+    """A command to start, a URL with one set of credentials, or a toolset to run."""
 
     command: Sequence[str]
     origin: Origin | None
@@ -56,6 +71,10 @@ class Upstream:
     pinned_revision: Revision | None
     trace: Trace | None
     authorizer: Authorizer | None = None
+    timeout: float = REQUEST_TIME
+    env: dict[str, str] = attrs.Factory(dict)  # What a command gets beside this process's.
+    cwd: str | None = None
+    toolset: "Toolset | None" = None
     # Whether the last handshake was a legacy one. Further connections then skip the probe.
     known_legacy: bool = attrs.field(default=False, init=False)
 
@@ -64,12 +83,43 @@ class Upstream:
         """Check what the user gave. Raise UsageError for a mistake."""
         if bool(url) == bool(command):
             raise UsageError("name one server: a URL, or a command after --")
-        if command and (options.upstream_header or options.upstream_ca):
+        return cls.of(url or command, options, {}, {}, None)
+
+    @classmethod
+    def of(
+        cls,
+        server: Any,
+        options: UpstreamOptions,
+        headers: Mapping[str, str],
+        env: Mapping[str, str],
+        cwd: str | os.PathLike[str] | None,
+    ) -> Self:
+        """`server` is a URL, a command or a toolset. The options' headers replace those given."""
+        try:
+            name = options.upstream_protocol
+            pinned = REVISIONS[choice(*NAMES)(name)] if name else None
+            timeout = checked_timeout(options.request_timeout)
+        except ValueError as error:
+            raise UsageError(str(error)) from None
+        is_url, is_command = isinstance(server, str), isinstance(server, list | tuple)
+        if not is_url and (headers or options.upstream_header or options.upstream_ca):
             raise UsageError("--header and --upstream-ca are for a URL, not a command")
-        headers = _headers_from(options) if url else {}
-        origin = _origin_of(url.strip(), options.upstream_ca) if url else None
-        pinned = REVISIONS.get(options.upstream_protocol or "")
-        return cls(command, origin, tuple(headers.items()), pinned, None)
+        if not is_command and (env or cwd):
+            raise UsageError("env and cwd are for a command")
+        upstream = cls((), None, (), pinned, None, timeout=timeout)
+        if is_url:
+            sent = tuple(_headers_from(options, headers).items())
+            origin = _origin_of(server.strip(), options.upstream_ca)
+            return attrs.evolve(upstream, origin=origin, headers=sent)
+        if is_command and server:
+            if cwd and not os.path.isdir(cwd):
+                raise UsageError(f"the command's cwd {os.fspath(cwd)} is not a folder")
+            logs.hide(*(value for name, value in env.items() if _SECRET_NAME.search(name)))
+            words, folder = list(map(os.fspath, server)), os.fspath(cwd) if cwd else None
+            return attrs.evolve(upstream, command=words, env=dict(env), cwd=folder)
+        if not hasattr(server, "needs_asyncio"):  # The client does not import `Toolset`.
+            raise UsageError("a server is a URL, a command as a list of words, or a Toolset")
+        return attrs.evolve(upstream, command=["toolset"], toolset=server)
 
     def with_headers(self, headers: Mapping[str, str]) -> Self:
         """Return the same server with these headers in place of all its credentials."""
@@ -134,8 +184,10 @@ def _hide_secrets_in(query: str) -> None:
             logs.hide(value, unquote_plus(value))
 
 
-def _headers_from(options: UpstreamOptions) -> dict[str, str]:
+def _headers_from(options: UpstreamOptions, given: Mapping[str, str]) -> dict[str, str]:
     headers = bearer_header(options.upstream_token) if options.upstream_token else {}
+    for name, value in given.items():
+        headers |= checked_header(name, value)
     for text in options.upstream_header:
         name, colon, value = text.partition(":")
         if not colon:

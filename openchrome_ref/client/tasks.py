@@ -1,46 +1,61 @@
 """Following a task of the tasks extension to its end, for a caller that wants only its result."""
 
+import functools
+
+import attrs
 import trio
 
 from ..jsonrpc import Json, Request, RpcError
 from .connector import Connector
-from .errors import ConnectionOutdated, ErrorResponse
+from .errors import ClientError, ConnectionOutdated, ErrorResponse
+from .retries import OUTAGE_TIME, is_outage, is_temporary, retry
 from .routing import Caller
-from .validation import member, seconds
+from .validation import is_final, member, seconds
 
 UNFINISHED = ("working", "input_required")  # The statuses of a task that has not ended.
 _DEFAULT_POLL_INTERVAL = 1  # Seconds.
 _SHORTEST_POLL_INTERVAL = 0.05
 
 
-async def follow_task(connector: Connector, task_id: str, caller: Caller) -> Json:
+async def follow_task(
+    connector: Connector, task_id: str, caller: Caller, *, owns_task: bool = True
+) -> Json:
     """Return a task's result. The caller answers its input requests.
 
-    If this is cancelled or fails before the task has ended, it cancels the task.
+    A task that it owns is cancelled if this is cancelled or fails, unless only the polls failed.
     """
     caller.declare_tasks()
     try:
         task = await _poll(connector, task_id, caller)
     except BaseException as error:
-        if connection := connector.live:
-            connection.transport.spawn(connection.cancel_task, task_id)
+        if isinstance(error, ClientError) and (is_temporary(error) or is_outage(error)):
+            note = f"; the task {task_id[:200]} was not cancelled, and may still run"
+            raise attrs.evolve(error, message=error.message + note) from None
+        if owns_task and (connection := connector.live):
+            connection.transport.spawn_farewell(connection.cancel_task, task_id)
         if isinstance(error, ConnectionOutdated):  # The call has begun, and is not sent again.
             raise connector.upstream.failure("has lost the task of this call") from None
         raise
     match task:
-        case {"status": "completed", "result": dict(result)}:
+        case {"status": "completed", "result": dict(result)} if is_final(result):
             return result
         case {"status": "failed", "error": {"code": int(code), "message": str(message)} as failure}:
             raise ErrorResponse.of(RpcError(code, message, failure.get("data")))
-    raise connector.upstream.failure(f"ended this call's task as {str(task.get('status'))[:40]}")
+    status = str(task.get("status"))[:40]
+    raise connector.upstream.failure(f"ended this call's task as {status}, with no final result")
 
 
 async def _poll(connector: Connector, task_id: str, caller: Caller) -> Json:
     """Return the task as it is once it has ended."""
 
-    async def request(method: str, **params: Json) -> Json:
+    async def send(method: str, params: Json) -> Json:
         connection = await connector.connect()
         return await connection.request(method, {"taskId": task_id, **params}, caller)
+
+    async def request(method: str, **params: Json) -> Json:
+        patience = caller.timeout or connector.upstream.timeout
+        attempt = functools.partial(send, method, params)
+        return await retry(attempt, patience, outage_patience=min(patience, OUTAGE_TIME))
 
     answered: Json = {}  # The task may go on listing these for a while.
     while (task := await request("tasks/get")).get("status") in UNFINISHED:
@@ -63,7 +78,9 @@ async def _poll(connector: Connector, task_id: str, caller: Caller) -> Json:
 
 async def _wait(connector: Connector, caller: Caller, interval: float) -> None:
     """Sleep between two polls, while the caller still gets the task's progress and logs."""
-    router = (await connector.connect()).router
+    if not (connection := connector.live):
+        return await trio.sleep(interval)
+    router = connection.router
     router.add(caller)
     try:
         await trio.sleep(interval)

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 import attrs
 import trio
 
-from .. import mcp_headers, translate
+from .. import mcp_headers
 from ..jsonrpc import Json
 from ..logs import log
 from .errors import ClientError, ConnectionOutdated, ErrorResponse, UpstreamDown
@@ -119,6 +119,5 @@ class ToolCatalog:
             if traits.mirror_problem and sends_mirrors:  # 2026-07-28, Streamable HTTP.
                 log.warning("the upstream's tool %s is left out: %s", name, traits.mirror_problem)
             else:
-                # The connection follows a 2025-11-25 task itself, so its caller needs no tasks.
-                usable.append(translate.without(definition, "execution"))
+                usable.append(definition)
         return usable

@@ -11,7 +11,7 @@ import attrs
 import trio
 
 from .. import jsonrpc
-from ..concurrency import PendingRequests
+from ..concurrency import PendingRequests, poll_until
 from ..heads import Headers
 from ..jsonrpc import Id, Json, Request, Response, RpcError
 from ..logs import log
@@ -25,6 +25,7 @@ MAX_RESPONSE = 80 * 1024 * 1024  # Results, such as screenshots, are far larger 
 TOO_LARGE = f"sent a message of more than {MAX_RESPONSE >> 20} MiB"
 LARGE_REQUEST = 64 * 1024  # A request of more bytes may exceed an upstream's limit.
 _CLEAN_UP_TIME = 4  # Seconds.
+_FAREWELL_TIME = 2
 
 
 class ClientTransport(abc.ABC):
@@ -47,7 +48,9 @@ class ClientTransport(abc.ABC):
         self.closed = False
         self.can_push = True  # Whether messages can arrive outside the response to a request.
         self.reconnects_itself = False  # Whether it notices when a lost upstream is back.
+        self.last_ignored: str | None = None  # What it did that no request could be blamed for.
         self._is_established = False
+        self._farewells = 0
         self._on_message, self._on_gap = on_message, on_gap
         self._scope = trio.CancelScope()
 
@@ -110,6 +113,22 @@ class ClientTransport(abc.ABC):
 
         if not self.closed:
             self._nursery.start_soon(run)
+
+    def spawn_farewell(self, work: Callable[..., Awaitable[object]], *arguments: object) -> None:
+        """Like `spawn`, for a cancellation that should reach the upstream before an orderly end."""
+
+        async def run() -> None:
+            try:
+                await work(*arguments)
+            finally:
+                self._farewells -= 1
+
+        self._farewells += 1
+        self.spawn(run)
+
+    async def wait_for_farewells(self) -> None:
+        with trio.move_on_after(_FAREWELL_TIME):
+            await poll_until(lambda: self.closed or not self._farewells)
 
     def close(self) -> None:
         if not self.closed:

@@ -22,6 +22,11 @@ def seconds(value: Json, name: str, default: float) -> float:
     return min(max(found, 0), _LONGEST_TIME_MS) / 1000
 
 
+def is_final(result: Json) -> bool:
+    """A legacy result has no `resultType`, and is always final."""
+    return result.get("resultType") in (None, "complete")
+
+
 def problem_with(method: str, result: Json) -> str | None:
     """Return what makes a result unusable, as the end of "The upstream answered METHOD"."""
     if field := LISTS.get(method):
@@ -29,6 +34,8 @@ def problem_with(method: str, result: Json) -> str | None:
         if type(items) is not list or not all(type(item) is dict for item in items):
             return f"without a list of {field}"
     kind = result.get("resultType")
+    if kind not in (None, "complete", "input_required", "task"):
+        return f"with the unknown resultType {str(kind)[:40]!r}"
     if kind == "task" and type(result.get("taskId")) is not str:
         return "with a task that has no 'taskId'"
     if kind == "input_required" and type(result.get("requestState") or "") is not str:

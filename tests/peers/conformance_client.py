@@ -1,4 +1,4 @@
-"""What the conformance suite runs for its client scenarios: the `client` package."""
+"""What the conformance suite runs for its client scenarios: the public `Client`."""
 
 import json
 import os
@@ -6,31 +6,25 @@ import sys
 
 import trio
 
-from openchrome_ref.client.connector import Connector
-from openchrome_ref.client.routing import Caller
-from openchrome_ref.client.target import Upstream, UpstreamOptions
+from openchrome_ref import Client
 
 SCENARIO = os.environ["MCP_CONFORMANCE_SCENARIO"]
 CONTEXT = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))
 
 
-class User(Caller):
-    """Accepts each form as its defaults fill it in, which is a host's part."""
-
-    may_be_asked = True
-
-    async def answer(self, request):
-        fields = request.params["requestedSchema"]["properties"]
-        content = {name: field["default"] for name, field in fields.items()}
-        return {"action": "accept", "content": content}
+def accept(params):
+    """Accept a form as its defaults fill it in, which is a host's part."""
+    fields = params["requestedSchema"]["properties"]
+    content = {name: field.get("default", True) for name, field in fields.items()}
+    return {"action": "accept", "content": content}
 
 
-async def exercise(connection):
+def sample(params):
+    return {"role": "assistant", "content": {"type": "text", "text": "Hello"}, "model": "none"}
 
-    async def request(method, /, **params):
-        return await connection.request(method, params, connection.owner)
 
-    tools = (await request("tools/list"))["tools"]
+async def exercise(client):
+    tools = await client.list_tools()
     calls = [{"name": tool["name"], "arguments": {"a": 2, "b": 3}} for tool in tools]
     if SCENARIO == "json-schema-ref-no-deref":
         calls = []
@@ -38,25 +32,18 @@ async def exercise(connection):
         (schema,) = (t["inputSchema"] for t in tools if t["name"] == "json_schema_2020_12_tool")
         calls = [{"name": "json_schema_echo", "arguments": {"schema": schema}}]
     for call in CONTEXT.get("toolCalls", calls):
-        result = await request("tools/call", **call)
-        if result.get("resultType") == "input_required":
-            accepted = {"action": "accept", "content": {"confirmed": True}}
-            state = {name: result[name] for name in ["requestState"] if name in result}
-            answers = dict.fromkeys(result["inputRequests"], accepted)
-            await request("tools/call", **call, **state, inputResponses=answers)
+        await client.call_tool(call["name"], call.get("arguments"))
     if SCENARIO == "http-standard-headers":
-        for resource in (await request("resources/list"))["resources"]:
-            await request("resources/read", uri=resource["uri"])
-        for prompt in (await request("prompts/list"))["prompts"]:
-            await request("prompts/get", name=prompt["name"])
+        for resource in await client.list_resources():
+            await client.read_resource(resource["uri"])
+        for prompt in await client.list_prompts():
+            await client.get_prompt(prompt["name"])
 
 
 async def main():
-    user = User({"elicitation": {}, "sampling": {}, "roots": {}})
-    async with trio.open_nursery() as nursery:
-        connector = Connector(Upstream.parse(sys.argv[-1], (), UpstreamOptions()), nursery, user)
-        await exercise(await connector.connect())
-        connector.close()
+    callbacks = {"on_elicit": accept, "on_sample": sample, "on_roots": lambda _: {"roots": []}}
+    async with Client(sys.argv[-1], **callbacks) as client:
+        await exercise(client)
 
 
 trio.run(main)

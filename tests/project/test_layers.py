@@ -53,6 +53,7 @@ MAY_IMPORT = {
     "daemon": CORE | {"http11", "legacy"},
     "asyncio": CORE | {"daemon", "http11", "client", "__init__"},
     "client": INTERFACES,
+    "client.in_process": CORE,
     "bridge": INTERFACES | {"subscriptions", "client"},
     "browser": AUTHORS | {"__init__"},
     "testing": AUTHORS | {"__init__"},
@@ -88,7 +89,7 @@ def imports(name):
 def test_a_file_imports_only_what_its_layer_may(name):
     layer, (parts, libraries) = name.partition(".")[0], imports(name)
     if layer not in ("cli", "__init__", "__main__"):
-        assert parts - {layer} <= MAY_IMPORT[layer]
+        assert parts - {layer} <= MAY_IMPORT.get(name, MAY_IMPORT[layer])
     assert libraries <= LIBRARIES | {"pytest" if name == "testing.pytest_plugin" else "pydantic"}
     assert "trio" not in libraries or layer not in WIRE
 

@@ -1,24 +1,54 @@
-"""Keeping an upstream subscribed to what a host listens for, over all its connections."""
+"""Keeping an upstream subscribed to what is listened for, over all its connections."""
+
+import math
+from collections.abc import Collection
+from typing import Protocol
 
 import trio
 
-from ..client.connection import ClientConnection
-from ..client.connector import Connector
-from ..client.errors import ClientError, ErrorResponse
-from ..client.routing import Caller
-from ..client.validation import member
 from ..concurrency import Backoff
-from ..events import LIST_CHANGES, SUBJECTS, Event, all_changed
+from ..events import LIST_CHANGES, SUBJECTS, Event, Topic, all_changed
 from ..jsonrpc import INTERNAL_ERROR, Json, Request
 from ..logs import log
-from ..subscriptions import Fanout
+from .connection import ClientConnection
+from .connector import Connector
+from .errors import ClientError, ErrorResponse
+from .retries import is_temporary
+from .routing import Caller
+from .validation import member
 
 _SUBSCRIBE_TIME = 5  # Seconds that an upstream gets to accept a subscription.
 _URIS = "resourceSubscriptions"
 
 
+class Audience(Protocol):
+    """Those who listen: a program's `Changes`, or the bridge's `Fanout`."""
+
+    @property
+    def listeners(self) -> Collection[Topic]:
+        """The topics that have a listener."""
+
+    def publish(self, event: Event) -> None: ...
+
+
+def granted_filter(wanted: Json, connection: ClientConnection, granted_upstream: Json) -> Json:
+    """Return the lists that the upstream has, and the subjects that it has agreed to follow."""
+    granted: Json = {}
+    for field, method in LIST_CHANGES.items():
+        if field in wanted and method.split("/")[1] in connection.description["capabilities"]:
+            granted[field] = True
+    for field in SUBJECTS:
+        followed = granted_upstream.get(field)
+        followed = followed if type(followed) is list else []
+        if subjects := [each for each in wanted.get(field, ()) if each in followed]:
+            granted[field] = subjects
+    return granted
+
+
 class _ListenRequest(Caller):
     """One `subscriptions/listen` to a stateless upstream."""
+
+    timeout = math.inf
 
     def __init__(self, wanted: Json) -> None:
         super().__init__()
@@ -40,7 +70,7 @@ class _ListenRequest(Caller):
             with self._scope:
                 await connection.checked_request("subscriptions/listen", params, self)
         except ClientError as error:
-            if error.code == INTERNAL_ERROR or error.http_status > 404:
+            if error.code == INTERNAL_ERROR or error.http_status > 404 or is_temporary(error):
                 self.error = error
         finally:
             self._answered.set()
@@ -55,19 +85,20 @@ class _ListenRequest(Caller):
 
 
 class UpstreamSubscriptions:
-    """Subscribes upstream to the topics of its `fanout`, and publishes the changes there.
+    """Subscribes upstream to the topics of its audience, and publishes the changes there.
 
     After a gap it connects again, subscribes again, and announces that everything has changed.
     """
 
-    def __init__(self, connector: Connector) -> None:
-        self.fanout = Fanout(self._wake)
+    def __init__(self, connector: Connector, audience: Audience) -> None:
         self.connection: ClientConnection | None = None  # The one that has the subscriptions.
-        self._connector = connector
+        self._connector, self._audience = connector, audience
         self._uris: set[str] = set()  # A legacy session's subscriptions.
         self._listen: _ListenRequest | None = None
         self._has_gap = False
+        self._retry_at = -math.inf  # The end of the upstream's latest `Retry-After`.
         self._has_work, self._lock = trio.Event(), trio.Lock()
+        self._scope = trio.CancelScope()
 
     def publish(self, notification: Request) -> None:
         method, params = notification.method, notification.params
@@ -76,31 +107,34 @@ class UpstreamSubscriptions:
             subject = str(params.get("taskId"))
         elif method == SUBJECTS[_URIS]:
             subject = self._subscribed_uri(str(params.get("uri")))
-        self.fanout.publish(Event.of(method, params, subject))
+        self._audience.publish(Event.of(method, params, subject))
 
     def _subscribed_uri(self, uri: str) -> str:
         """An update may name a part of the resource that was subscribed to (2025-11-25, schema)."""
-        if (SUBJECTS[_URIS], uri) in self.fanout.listeners:
+        if (SUBJECTS[_URIS], uri) in self._audience.listeners:
             return uri
         wholes = [whole for whole in self._subjects(_URIS) if uri.startswith(whole)]
         return max(wholes, key=len, default=uri)
 
     def _subjects(self, field: str) -> list[str]:
-        topics = self.fanout.listeners
+        topics = self._audience.listeners
         return [subject for method, subject in topics if subject and method == SUBJECTS[field]]
 
     def note_gap(self) -> None:
         """Note that notifications may have been missed."""
         self._has_gap = True
-        self._wake()
+        self.wake()
 
-    def _wake(self) -> None:
+    def wake(self) -> None:
+        """Note that the audience's topics have changed."""
         self._has_work.set()
 
     async def run(self) -> None:
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(self.fanout.run)
+        with self._scope:
             await self._keep_subscribed()
+
+    def close(self) -> None:
+        self._scope.cancel()
 
     async def _keep_subscribed(self) -> None:
         backoff, last_failure = Backoff(), None
@@ -108,19 +142,25 @@ class UpstreamSubscriptions:
             await self._has_work.wait()
             if self._has_gap:
                 await backoff.sleep()
+                await trio.sleep_until(self._retry_at)
             self._has_work = trio.Event()
             try:
-                if self.fanout.listeners or self._connector.live:
+                if self._audience.listeners or self._connector.live:
                     await self.update()
                 last_failure = None
             except Exception as error:  # Even a bug here must not stop the other hosts.
+                self._note_retry_after(error)
                 if str(error) != last_failure:
                     log.warning("%s; trying again", error)
                 last_failure = str(error)
                 self.note_gap()
 
+    def _note_retry_after(self, error: Exception | None) -> None:
+        if isinstance(error, ClientError) and error.retry_after:
+            self._retry_at = trio.current_time() + error.retry_after
+
     async def update(self) -> Json:
-        """Make the upstream's subscriptions match the host's. Return what the upstream granted."""
+        """Make the upstream's subscriptions match the audience's. Return what was granted."""
         connection = await self._connector.connect()
         async with self._lock:
             if connection is not self.connection:
@@ -132,16 +172,18 @@ class UpstreamSubscriptions:
                     await self._subscribe_to(connection, self._wanted(connection))
             if self._has_gap and not connection.closed:
                 self._has_gap = False
-                for event in all_changed(self.fanout.listeners):
-                    self.fanout.publish(event)
+                for event in all_changed(self._audience.listeners):
+                    self._audience.publish(event)
             return self._listen.granted if self._listen else {_URIS: list(self._uris)}
 
     def _wanted(self, connection: ClientConnection) -> Json:
-        """Return the host's filters as one, without what the upstream does not offer."""
+        """Return the audience's filters as one, without what the upstream does not offer."""
         wanted: Json = {}
         for field, method in LIST_CHANGES.items():
             kind = method.split("/")[1]
-            if (method, None) in self.fanout.listeners and connection.offers(kind, "listChanged"):
+            if (method, None) in self._audience.listeners and connection.offers(
+                kind, "listChanged"
+            ):
                 wanted[field] = True
         has_updates = connection.transport.can_push and connection.offers("resources", "subscribe")
         for field, is_offered in ((_URIS, has_updates), ("taskIds", connection.has_tasks)):
@@ -158,7 +200,7 @@ class UpstreamSubscriptions:
             try:
                 await connection.checked_request(method, {"uri": uri}, connection.owner)
             except ErrorResponse as error:
-                if error.http_status != 200:  # Such an error may be temporary.
+                if error.http_status != 200 or is_temporary(error):
                     raise
             else:
                 if uri in uris:
@@ -182,6 +224,7 @@ class UpstreamSubscriptions:
         await listen.run(connection)
         if listen is self._listen and (listen.granted or listen.error):
             self._listen = None
+            self._note_retry_after(listen.error)
             self.note_gap()
             if listen.granted and not connection.transport.has_one_stream:
                 connection.close()  # The next server that answers at this URL may be another.

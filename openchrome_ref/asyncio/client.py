@@ -1,0 +1,75 @@
+"""The `Client` for asyncio. Each request runs as a task of trio, which is the loop's guest."""
+
+import asyncio
+import functools
+from collections.abc import Awaitable
+from typing import Any, Self
+
+import trio
+
+from ..client.api import Client
+from ..client.listening import Changes
+from ..jsonrpc import Json
+from .guest import in_asyncio, in_trio
+
+
+class AsyncioChanges(Changes):
+    """The changes that an asyncio task reads."""
+
+    async def __anext__(self) -> Json:
+        return await in_trio(super().__anext__)
+
+
+class AsyncioClient(Client):
+    """A client of one server, in whichever revision it speaks. Use it with `async with`.
+
+    Results are the JSON values that the server sent. A failure raises `RpcError`.
+    """
+
+    _changes_class = AsyncioChanges
+
+    async def __aenter__(self) -> Self:
+        if self._is_open:
+            raise RuntimeError("this Client is already open")
+        opened = asyncio.get_running_loop().create_future()
+        self._closing = trio.Event()
+        self._keeper = asyncio.create_task(in_trio(self._keep_open, opened))
+        try:
+            await asyncio.wait([opened, self._keeper], return_when=asyncio.FIRST_COMPLETED)
+        except BaseException:
+            self._keeper.cancel()
+            await self.__aexit__()
+            raise
+        if self._keeper.done():
+            self._keeper.result()
+        return self
+
+    async def _keep_open(self, opened: asyncio.Future[None]) -> None:
+        """One trio task must both enter and leave the client's nursery."""
+        await super().__aenter__()
+        try:
+            opened.set_result(None)
+            await self._closing.wait()
+        finally:
+            await self._close_and_wait()
+
+    async def __aexit__(self, *raised: object) -> None:
+        self._closing.set()
+        await asyncio.wait([self._keeper])
+        if not self._keeper.cancelled():
+            self._keeper.result()
+
+    async def _await_answer(self, answer: Awaitable[Json]) -> Json:
+        return await in_asyncio(lambda: answer)
+
+    async def request(self, method: str, params: Json | None = None, **options: Any) -> Json:
+        return await in_trio(functools.partial(super().request, method, params, **options))
+
+    async def notify(self, method: str, params: Json | None = None) -> None:
+        await in_trio(super().notify, method, params)
+
+    async def wait_for_task(self, task_id: str) -> Json:
+        return await in_trio(super().wait_for_task, task_id)
+
+    async def _subscribe(self, changes: Changes) -> None:
+        await in_trio(super()._subscribe, changes)
