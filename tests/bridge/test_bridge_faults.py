@@ -62,7 +62,7 @@ def test_each_fault_is_one_error_and_the_call_is_sent_once(servers, worker):
         lambda x, message: x.error(-32601),
         lambda x, message: x.error(-32000, 400),
         lambda x, message: x.error(-32022, 400, data={"supported": ["2024-11-05"]}),
-        lambda x, message: x.reply(500),
+        lambda x, message: x.error(-32601, 500),
         lambda x, message: x.result({}),
     ],
 )

@@ -34,6 +34,8 @@ def call(name, arguments):
             input()
             send(id="late", method="elicitation/create", params=arguments)
             return None
+        case "cwd":
+            return os.getcwd()
         case "helper":
             return subprocess.Popen(["sleep", "600"], stdin=subprocess.DEVNULL).pid
     return {"pid": os.getpid(), "seen": seen, "environment": dict(os.environ)}[name]
