@@ -10,7 +10,9 @@ from ..handler import ToolError
 from ..jsonrpc import Json
 from .cdp import CdpError, CdpSession
 from .chrome import Chrome
+from .console_log import ConsoleLog
 from .frames import Frames, javascript
+from .network_log import NetworkLog
 from .page_state import PageState, dialog_notice
 from .snapshots import LatestSnapshot
 
@@ -73,6 +75,8 @@ class Tab:
         self.context = context  # The parameters that name its browser context in a command.
         self.page = PageState(target_id)
         self.frames = Frames(session, target_id, limits_markup=chrome.attached)
+        self.console = ConsoleLog()
+        self.network = NetworkLog()
         self.snapshot = LatestSnapshot()
         self.changes = ChangeSignal()
         self.popups: list[Tab] = []  # Those opened since the last action began.
@@ -104,6 +108,8 @@ class Tab:
             session.post(
                 "Page.addScriptToEvaluateOnNewDocument", source=source, worldName="schemes"
             )
+        session.post("Runtime.enable")
+        session.post("Log.enable")
         session.post("Network.enable", maxTotalBufferSize=0, maxPostDataSize=0)
         session.post(
             "Target.setAutoAttach",
@@ -115,6 +121,8 @@ class Tab:
         session.post("Runtime.runIfWaitingForDebugger")
 
     def _on_event(self, session: CdpSession, method: str, event: Json) -> None:
+        self.console.on_event(method, event)
+        self.network.on_event(session, method, event)
         from_main_process = session is self.session
         page_changed = self.page.on_event(method, event, from_main_process=from_main_process)
         match method:
@@ -191,6 +199,8 @@ class Tab:
 
     def begin_action(self) -> None:
         self.page.begin_action()
+        self.console.begin_action()
+        self.network.begin_action()
         self.popups.clear()
 
     def close(self, why: str = "it was closed") -> None:
