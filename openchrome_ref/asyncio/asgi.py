@@ -40,9 +40,7 @@ def asgi_app(*toolsets: Toolset, settings: Settings | None = None) -> "AsgiApp":
     """
     settings = settings or Settings()
     if not (settings.auth_token or settings.api_keys_path or settings.allow_unauthenticated):
-        raise UsageError(
-            "asgi_app needs Settings with an auth_token or an api_keys_path"
-        )
+        raise UsageError("asgi_app needs Settings with an auth_token or an api_keys_path")
     return AsgiApp(toolsets, attrs.evolve(settings, transport="http"))
 
 

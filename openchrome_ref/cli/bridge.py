@@ -7,12 +7,12 @@ import attrs
 
 from ..bridge.handler import Bridge
 from ..bridge.options import BridgeOptions
-from ..client.target import Upstream, UpstreamOptions
 from ..handler import Trace
 from ..metrics import Metrics
 from ..settings import Settings
 from . import process
 from .flags import add_flags, load_settings, read_values
+from .target_flags import add_target_flags, read_target
 
 # The settings that concern only a server's own tools. The browser's are left out too: they are
 # `chrome_binary` and all that follow it.
@@ -20,11 +20,11 @@ _NOT_FOR_BRIDGES = ("toolsets", "tool_tier", "task_ttl", "page_size")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [options] (URL | -- COMMAND...)"
+    parser.usage = "%(prog)s [options] (URL | --config FILE | -- COMMAND...)"
     parser.description = "Serve another MCP server. Each side speaks its own revision."
-    parser.epilog = "OPENCHROME_UPSTREAM_TOKEN, if it is set, goes to the URL as a bearer token."
     parser.add_argument("url", nargs="?", metavar="URL", help="The upstream's MCP endpoint")
-    add_flags(parser, [*attrs.fields(UpstreamOptions), *attrs.fields(BridgeOptions)])
+    add_target_flags(parser)
+    add_flags(parser, attrs.fields(BridgeOptions))
     fields = attrs.fields(Settings)
     serving = fields[: fields.index(fields.chrome_binary)]
     add_flags(parser, [field for field in serving if field.name not in _NOT_FOR_BRIDGES])
@@ -32,8 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _serve(flags: argparse.Namespace) -> None:
-    upstream_options = UpstreamOptions(**read_values(UpstreamOptions, flags, os.environ))
-    upstream = Upstream.parse(flags.url, flags.command, upstream_options)
+    upstream = read_target(flags, flags.url)
     options = BridgeOptions(**read_values(BridgeOptions, flags, os.environ))
 
     def make_bridge(settings: Settings, metrics: Metrics, trace: Trace | None) -> Bridge:

@@ -12,7 +12,6 @@ from .. import jsonrpc
 from ..check.trace import TraceFile
 from ..client.connector import Connector
 from ..client.routing import Caller
-from ..client.target import Upstream, UpstreamOptions
 from ..client.tasks import follow_task
 from ..jsonrpc import Json, Request, RpcError
 from ..logs import log
@@ -20,6 +19,7 @@ from ..settings import Settings, UsageError
 from ..translate import without
 from . import process
 from .flags import add_flags, read_values
+from .target_flags import add_target_flags, read_target
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +27,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.description = (
         "Send one request to an MCP server, in whichever revision it speaks, and print the result."
     )
-    parser.epilog = "OPENCHROME_UPSTREAM_TOKEN, if it is set, goes to the URL as a bearer token."
     parser.add_argument(
         "words",
         nargs="*",
@@ -35,7 +34,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="A method and its params, or a tool's name and its arguments; - reads the JSON from "
         "stdin. With no method, what the server says of itself",
     )
-    add_flags(parser, [*attrs.fields(UpstreamOptions), attrs.fields(Settings).trace])
+    add_target_flags(parser)
+    add_flags(parser, [attrs.fields(Settings).trace])
     # This lets a flag stand between the URL and the method.
     parser.parse_args = parser.parse_intermixed_args  # type: ignore[method-assign]
     parser.set_defaults(run=_call)
@@ -56,9 +56,8 @@ class _TerminalCaller(Caller):
 
 def _call(flags: argparse.Namespace) -> None:
     words = list(flags.words)
-    url = words.pop(0) if words and not flags.command else None
-    options = UpstreamOptions(**read_values(UpstreamOptions, flags, os.environ))
-    upstream = Upstream.parse(url, flags.command, options)
+    url = words.pop(0) if words and not (flags.command or flags.config) else None
+    upstream = read_target(flags, url)
     method, params = _parse_request(words)
     if path := read_values(Settings, flags, os.environ).get("trace"):
         upstream = upstream.with_trace(TraceFile(path))

@@ -79,13 +79,6 @@ class Upstream:
     known_legacy: bool = attrs.field(default=False, init=False)
 
     @classmethod
-    def parse(cls, url: str | None, command: Sequence[str], options: UpstreamOptions) -> Self:
-        """Check what the user gave. Raise UsageError for a mistake."""
-        if bool(url) == bool(command):
-            raise UsageError("name one server: a URL, or a command after --")
-        return cls.of(url or command, options, {}, {}, None)
-
-    @classmethod
     def of(
         cls,
         server: Any,
@@ -116,6 +109,8 @@ class Upstream:
                 raise UsageError(f"the command's cwd {os.fspath(cwd)} is not a folder")
             logs.hide(*(value for name, value in env.items() if _SECRET_NAME.search(name)))
             words, folder = list(map(os.fspath, server)), os.fspath(cwd) if cwd else None
+            if "\0" in "".join([*words, *env, *env.values()]) or "=" in "".join(env):
+                raise UsageError("the command or its env has a NUL, or a variable's name has an =")
             return attrs.evolve(upstream, command=words, env=dict(env), cwd=folder)
         if not hasattr(server, "needs_asyncio"):  # The client does not import `Toolset`.
             raise UsageError("a server is a URL, a command as a list of words, or a Toolset")

@@ -1,0 +1,56 @@
+"""The flags that name another MCP server and say how to reach it, for each command that has one."""
+
+import argparse
+import getpass
+import os
+import sys
+
+import attrs
+
+from ..client.host_config import read_host_config
+from ..client.target import Upstream, UpstreamOptions
+from ..settings import UsageError
+from .flags import add_flags, argument_type, read_values
+
+
+def add_target_flags(parser: argparse.ArgumentParser) -> None:
+    """Add all but the URL, whose place among the words differs between commands."""
+    parser.epilog = "OPENCHROME_UPSTREAM_TOKEN, if it is set, goes to the URL as a bearer token."
+    parser.add_argument(
+        "--config",
+        metavar="FILE",
+        type=argument_type(os.path.expanduser),
+        help="Take the server from the config file of Claude, Cursor or VS Code",
+    )
+    parser.add_argument(
+        "--server",
+        metavar="NAME",
+        type=str.strip,
+        help="The server's name in that file, if the file has several",
+    )
+    add_flags(parser, attrs.fields(UpstreamOptions))
+
+
+def read_target(flags: argparse.Namespace, url: str | None) -> Upstream:
+    """Return the server that the URL, the command after `--` or `--config` names."""
+    if flags.server and not flags.config:
+        raise UsageError("--server needs --config FILE")
+    if sum(map(bool, (url, flags.command, flags.config))) != 1:
+        raise UsageError("name one server: a URL, a command after --, or --config FILE")
+    options = UpstreamOptions(**read_values(UpstreamOptions, flags, os.environ))
+    if not flags.config:
+        return Upstream.of(url or flags.command, options, {}, {}, None)
+    entry = read_host_config(flags.config, flags.server, _ask_for_input)
+    own_words = sys.argv[1:]
+    if entry.server[-len(own_words) :] == own_words:
+        raise UsageError(f"--config {flags.config}: that server is this very command")
+    return Upstream.of(entry.server, options, entry.headers, entry.env, entry.cwd)
+
+
+def _ask_for_input(description: str) -> str | None:
+    if not os.isatty(0):
+        return None
+    try:
+        return getpass.getpass(f"{description}: ")
+    except EOFError:
+        return None

@@ -1,0 +1,208 @@
+"""Reading one server from a host's config file, as Claude, Cursor and VS Code save it.
+
+No error quotes a value from the file, because any of them may be a secret.
+"""
+
+import json
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from .. import logs
+from ..jsonrpc import Json
+from ..settings import UsageError
+from .validation import member
+
+# Takes the description of a VS Code input, and returns what the user typed, if a user is there.
+AskForInput = Callable[[str], str | None]
+
+_STRING = r'"(?:[^"\\\n]|\\.)*+"'
+_COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?\*/", re.DOTALL)
+_TRAILING_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[]}}])")
+_VARIABLE = re.compile(r"\$\{(?:(env|input):)?([\w./-]+)(?::-([^}]*))?\}")
+_ENV_LINE = re.compile(r"""\s*(?:export\s+)?(\w+)\s*=\s*(?:"(.*)"|'(.*)'|(.*?))\s*(?:\s#.*)?""")
+
+
+@attrs.frozen(repr=False)
+class ConfiguredServer:
+    """One entry of the file, with its variables replaced."""
+
+    server: str | list[str]  # A URL or a command.
+    headers: dict[str, str] = attrs.Factory(dict)
+    env: dict[str, str] = attrs.Factory(dict)
+    cwd: Path | None = None
+
+
+def read_host_config(path: str, name: str | None, ask: AskForInput) -> ConfiguredServer:
+    """Return the server of that name, or the file's only one. Raise UsageError."""
+    try:
+        config = _parse(_read_text(Path(path)))
+        entry = _choose(_servers_in(config), name)
+        return _EntryReader(Path(path).absolute(), config, ask).read(entry)
+    except UsageError as error:
+        raise UsageError(f"--config {path}: {error}") from None
+
+
+def _read_text(path: Path) -> str:
+    try:
+        data = path.read_bytes()
+        return data.decode(json.detect_encoding(data))  # Windows tools add a BOM, or use UTF-16.
+    except OSError as error:
+        raise UsageError(f"{path.name} cannot be read ({error.strerror})") from None
+    except ValueError:
+        raise UsageError(f"{path.name} is not UTF-8") from None
+
+
+def _parse(text: str) -> Json:
+    """VS Code allows comments and trailing commas. Blanks replace them, so positions stay true."""
+    for extra in (_COMMENT, _TRAILING_COMMA):
+        text = extra.sub(lambda match: match[1] or re.sub(".", " ", match[0]), text)
+    try:
+        config = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise UsageError(f"it is not JSON (line {error.lineno}, column {error.colno})") from None
+    except (ValueError, RecursionError):
+        raise UsageError("it is not JSON that can be read") from None
+    if type(config) is not dict:
+        raise UsageError("it must hold a JSON object")
+    # VS Code's settings have the config under "mcp", and a workspace file under "settings".
+    return config | member(member(config, "settings"), "mcp") | member(config, "mcp")
+
+
+def _servers_in(config: Json) -> Json:
+    this_project = member(member(config, "projects"), os.getcwd())  # In Claude Code's own file.
+    servers = member(config, "servers") | member(config, "mcpServers")
+    return servers | member(this_project, "mcpServers")
+
+
+def _choose(servers: Json, name: str | None) -> Json:
+    if not servers:
+        raise UsageError("it has no server under 'mcpServers' or 'servers'")
+    if name in servers:
+        found = [name]
+    else:
+        found = [each for each in servers if not name or each.strip().lower() == name.lower()]
+    if len(found) != 1:
+        problem = f"it has no server {name!r}" if name else "it has several servers"
+        raise UsageError(f"{problem}; give --server with one of: {', '.join(servers)}")
+    if type(entry := servers[found[0]]) is not dict:
+        raise UsageError(f"the server {found[0]!r} must be an object")
+    return entry
+
+
+class _EntryReader:
+    """Checks the members of an entry, and replaces the variables in them."""
+
+    def __init__(self, path: Path, config: Json, ask: AskForInput) -> None:
+        self._project = _project_of(path)
+        self._folder = self._project or Path.cwd()
+        self._ask = ask
+        declared = config.get("inputs")
+        inputs = declared if type(declared) is list else []
+        self._inputs = {str(each.get("id")): each for each in inputs if type(each) is dict}
+        self._answers: dict[str, str] = {}
+
+    def read(self, entry: Json) -> ConfiguredServer:
+        url = entry.get("url") or entry.get("serverUrl") or entry.get("httpUrl")
+        if bool(url) == bool(entry.get("command")):
+            raise UsageError("the server needs either a 'command' or a 'url'")
+        if url:
+            headers = self._strings(entry, "headers", is_secret=True)
+            return ConfiguredServer(self._string(url, "url"), headers)
+        env = self._strings(entry, "env")
+        if entry.get("envFile"):
+            env = _read_env_file(self._path(entry, "envFile")) | env
+        if type(arguments := entry.get("args") or []) is not list:
+            raise UsageError("'args' must be a list")
+        program = os.path.expanduser(self._string(entry["command"], "command").strip())
+        command = [program, *(self._argument(each, env) for each in arguments)]
+        cwd = self._path(entry, "cwd") if entry.get("cwd") else self._project
+        return ConfiguredServer(command, env=env, cwd=cwd)
+
+    def _path(self, entry: Json, name: str) -> Path:
+        return self._folder / os.path.expanduser(self._string(entry[name], name).strip())
+
+    def _strings(self, entry: Json, name: str, *, is_secret: bool = False) -> dict[str, str]:
+        if type(values := entry.get(name) or {}) is not dict:
+            raise UsageError(f"{name!r} must be an object")
+        return {
+            key: self._string(value, name, is_secret=is_secret)
+            for key, value in values.items()
+            if value is not None
+        }
+
+    def _string(self, value: Any, name: str, *, is_secret: bool = False) -> str:
+        def replace(match: re.Match[str]) -> str:
+            if (found := self._value_of(match)) is None:
+                raise UsageError(f"{name!r} uses {match[0]}, which is not set")
+            if is_secret:
+                logs.hide(found.strip())
+            return found
+
+        return _VARIABLE.sub(replace, _as_text(value, name))
+
+    def _argument(self, value: Any, env: dict[str, str]) -> str:
+        """A command may expand a `${VAR}` itself, as a shell and the bridge do."""
+
+        def replace(match: re.Match[str]) -> str:
+            if not match[1] and (match[2] in env or self._value_of(match) is None):
+                return match[0]
+            return self._string(match[0], "args")
+
+        return _VARIABLE.sub(replace, _as_text(value, "args"))
+
+    def _value_of(self, match: re.Match[str]) -> str | None:
+        kind, name, default = match.groups()
+        if kind == "input":
+            return self._input(name)
+        predefined = {
+            "workspaceFolder": str(self._folder),
+            "workspaceFolderBasename": self._folder.name,
+            "userHome": os.path.expanduser("~"),
+            "pathSeparator": os.sep,
+            "/": os.sep,
+        }
+        if not kind and name in predefined:
+            return predefined[name]
+        return os.environ.get(name) if default is None else os.environ.get(name) or default
+
+    def _input(self, id: str) -> str:
+        if id not in self._answers:
+            declared = self._inputs.get(id, {})
+            answer = self._ask(str(declared.get("description") or id)) or declared.get("default")
+            if type(answer) is not str:
+                raise UsageError(
+                    f"${{input:{id}}} has no default, and no terminal gave it a value; "
+                    "write ${env:NAME} in its place"
+                )
+            if declared.get("password"):
+                logs.hide(answer)
+            self._answers[id] = answer
+        return self._answers[id]
+
+
+def _project_of(path: Path) -> Path | None:
+    """Return the folder in which a host starts the servers of a project's own config."""
+    if path.parent.name in (".vscode", ".cursor") and path.parent.parent != Path.home():
+        return path.parent.parent
+    return path.parent if path.name == ".mcp.json" else None
+
+
+def _as_text(value: Any, name: str) -> str:
+    if not isinstance(value, str | int | float):
+        raise UsageError(f"{name!r} has a value that is not a string")
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _read_env_file(path: Path) -> dict[str, str]:
+    env = {}
+    for number, line in enumerate(_read_text(path).splitlines(), 1):
+        if match := _ENV_LINE.fullmatch(line):
+            env[match[1]] = match[2] or match[3] or match[4] or ""
+        elif line.strip() and not line.strip().startswith("#"):
+            raise UsageError(f"line {number} of {path.name} is not NAME=value")
+    return env

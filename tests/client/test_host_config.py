@@ -1,0 +1,91 @@
+"""`--config FILE --server NAME`: a server as Claude, Cursor and VS Code save it."""
+
+import json
+
+import pytest
+import wire
+from bridging import SCRIPTED, running_worker, stdio_host
+
+worker = pytest.fixture(running_worker)
+ENTRY = {"command": SCRIPTED[0], "args": SCRIPTED[1:]}
+
+
+def saved(path, config, encoding="utf-8"):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(config if isinstance(config, str) else json.dumps(config), encoding)
+    return str(path)
+
+
+def called(path, *words, **variables):
+    done = wire.cli("call", "--config", path, *words, **variables)
+    assert done.returncode == 0, done.stderr
+    return json.loads(wire.text_of(json.loads(done.stdout)))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_command_of_claude(tmp_path, encoding):
+    env = {"A": "${GIVEN}", "B": "${ABSENT:-else}", "PORT": 80, "NONE": None}
+    servers = {"other": {"url": "${ABSENT}"}, "Mine": ENTRY | {"env": env, "cwd": str(tmp_path)}}
+    path = saved(tmp_path / "claude.json", {"mcpServers": servers}, encoding)
+    environment = called(path, "--server", " mine ", "environment", GIVEN="${GIVEN}")
+    assert [environment.get(name) for name in env] == ["${GIVEN}", "else", "80", None]
+    assert called(path, "cwd", "--server", "Mine", GIVEN="") == str(tmp_path)
+
+
+def test_a_command_of_vs_code(tmp_path):
+    entry = ENTRY | {"envFile": "${workspaceFolder}/.env", "env": {"A": "//${input:a}, ]"}}
+    (tmp_path / ".env").write_bytes(
+        b'\xef\xbb\xbf# note\r\n\r\nexport B = "b #1"\r\nC=c#d # note\r\n'
+    )
+    text = f"""{{ // A comment with a ".\r
+        "inputs": [{{"id": "a", "default": "x"}},], /* Another,\n over two lines. */
+        "servers": {{"only": {json.dumps(entry)},}},
+    }}"""
+    path = saved(tmp_path / ".vscode/mcp.json", text)
+    environment = called(path, "environment")
+    assert [environment[name] for name in "ABC"] == ["//x, ]", "b #1", "c#d"]
+    assert called(path, "cwd") == str(tmp_path)
+
+
+def test_a_command_expands_its_own_variables(tmp_path):
+    script = 'export GOT="${OWN} ${UNSET} ${OURS}"; exec "$@"'
+    entry = {"command": "sh", "args": ["-c", script, "sh", *SCRIPTED], "env": {"OWN": "own"}}
+    path = saved(tmp_path / "config.json", {"mcpServers": {"a": entry}})
+    assert called(path, "environment", OURS="ours")["GOT"] == "own  ours"
+
+
+def test_a_url_of_cursor_behind_the_bridge(servers, worker, tmp_path):
+    headers = {"Authorization": "Bearer ${env:KEY}", "X-Team": "a"}
+    config = {"mcpServers": {"remote": {"url": worker.url, "headers": headers}}}
+    path = saved(tmp_path / ".cursor/mcp.json", config)
+    host = stdio_host(servers, "--config", path, "-H", "x-team: b", KEY="the-key")
+    assert host.text("echo", text="hi") == "hi"
+    sent = worker.seen[-1].headers
+    assert (sent.get_all("Authorization"), sent.get_all("X-Team")) == (["Bearer the-key"], ["b"])
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        ('{"hush"\n/**/ 1}', "not JSON (line 2, column 6)"),
+        ([], "a JSON object"),
+        ({}, "no server under"),
+        ({"servers": {"a": {}, "b": {}}}, "--server with one of: a, b"),
+        ({"servers": {"a": "hush"}}, "must be an object"),
+        ({"servers": {"a": {}}}, "either a 'command' or a 'url'"),
+        ({"servers": {"a": {"command": "cat", "args": "hush"}}}, "must be a list"),
+        ({"servers": {"a": {"command": ["hush"]}}}, "not a string"),
+        ({"servers": {"a": {"command": "cat", "args": ["hush\0"]}}}, "has a NUL"),
+        ({"servers": {"a": {"command": "cat", "env": {"A": "hush${NO}"}}}}, "${NO}, which is not"),
+        ({"servers": {"a": {"command": "cat", "args": ["${input:key}"]}}}, "has no default"),
+        ({"servers": {"a": {"command": "cat", "envFile": "absent"}}}, "absent cannot be read"),
+        ({"servers": {"a": {"command": "x", "args": ["bridge", "--config", "PATH"]}}}, "this very"),
+    ],
+)
+def test_a_mistake_is_one_line_that_names_it(tmp_path, config, cause):
+    path = tmp_path / "config.json"
+    text = config if isinstance(config, str) else json.dumps(config)
+    done = wire.cli("bridge", "--config", saved(path, text.replace("PATH", str(path))), input="")
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
+    assert cause in done.stderr
+    assert "hush" not in done.stderr
