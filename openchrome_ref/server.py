@@ -9,6 +9,7 @@ import trio
 from . import failures, jsonrpc, mcp_headers
 from .declarations.items import Item
 from .declarations.lifespans import ToolsetRun
+from .declarations.selection import ToolSelection
 from .declarations.signatures import Arguments
 from .events import MAX_SUBJECT
 from .handler import Call, Owner, ToolError
@@ -39,6 +40,7 @@ class Server:
     def __init__(self, toolsets: Sequence[Toolset], settings: Settings, metrics: Metrics) -> None:
         refuse_repeats(toolsets)
         self.info = server_info(toolsets, settings)
+        self._selection = ToolSelection(settings, [each.items["tools"] for each in toolsets])
         self._runs: dict[object, ToolsetRun] = {}  # By toolset.
         self._toolsets, self._settings, self._metrics = toolsets, settings, metrics
         self._fanout = Fanout()
@@ -108,12 +110,13 @@ class Server:
     def find(self, kind: Kind, key: str) -> Item | None:
         for toolset in self._toolsets:
             if item := toolset.items[kind].get(key):
-                return item
+                return None if self._selection.withholds(kind, item) else item
         return None
 
     def visible(self, kind: Kind, call: Call) -> list[Item]:
         """Return the items that the caller's scopes allow, in the order of their declaration."""
         items = [item for each in self._toolsets for item in list(each.items[kind].values())]
+        items = [item for item in items if not self._selection.withholds(kind, item)]
         scopes = call.principal.scopes
         return sorted((item for item in items if item.scope in scopes), key=lambda item: item.order)
 

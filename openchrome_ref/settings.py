@@ -95,6 +95,12 @@ def _replica(text: str) -> str:
     return text
 
 
+def _size(text: str) -> str:
+    if not (match := re.fullmatch(r"([1-9]\d{1,3}) *[,xX] *([1-9]\d{1,3})", text)):
+        raise ValueError(f"{text!r} is not a width and a height from 10 to 9999, as in 1280,720")
+    return f"{match[1]},{match[2]}"
+
+
 def setting(
     default: Any,
     parse: Callable[[str], Any],
@@ -177,6 +183,10 @@ class Settings:
         "Serve only these revisions")
     tool_tier: int = setting(3, whole(1, 3), "~TOOL_TIER",
         "The tier that a legacy session starts at; --minimal is 1 and --all-tools 3")
+    tools_only: tuple[str, ...] = setting((), _names, "--tools-only ~TOOLS_ONLY",
+        "Serve only the tools with these names, or in these groups")
+    disable_tools: tuple[str, ...] = setting((), _names, "--disable-tools ~DISABLE_TOOLS",
+        "Do not serve the tools with these names, or in these groups", merged=True)
     name: str = setting("openchrome", str, "--name", "The server's name, as clients see it")
     strict: bool = setting(False, switch, "--strict ~STRICT",
         "Refuse the client mistakes that are otherwise forgiven")
@@ -219,6 +229,8 @@ class Settings:
         "With --port, launch a Chrome if none answers there")
     headless: bool = setting(False, switch, "--headless ~HEADLESS",
         "No window, even if there is a display")
+    window_size: str | None = setting(None, _size, "--window-size ~WINDOW_SIZE",
+        "Width,height of a launched Chrome's window; a headless page is 1280,720 if unset")
     user_data_dir: str | None = setting(None, _path, "--user-data-dir CHROME_USER_DATA_DIR",
         "Chrome's profile; temporary if unset")
     output_dir: str = setting("openchrome-output", _path, "--output-dir ~OUTPUT_DIR",

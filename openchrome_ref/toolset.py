@@ -82,6 +82,7 @@ class Toolset:
         read_only: bool = False,
         scope: str | None = None,
         tier: int = 1,
+        group: str = "core",
         ignored: Collection[str] = (),
         input_schema: Json | None = None,
         output_schema: Json | None = None,

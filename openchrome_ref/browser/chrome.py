@@ -21,6 +21,7 @@ from .network_policy import NetworkPolicy
 from .proxy import PolicyProxy
 
 START_SECONDS = 30
+DEFAULT_VIEWPORT = "1280,720"
 STDERR_SHOWN = 600  # Characters, in the error of a failed launch.
 
 BINARIES = (
@@ -97,6 +98,7 @@ class Chrome:
     real_profile: bool  # Its profile outlives it.
     devtools_port: int | None  # Of the operator's Chrome. No page may reach it.
     attached: bool = False
+    viewport: tuple[int, int] | None = None  # The width and height of a headless Chrome's pages.
     proxy: PolicyProxy | None = None
 
     @property
@@ -214,6 +216,8 @@ class Launcher:
                 flags += TEMPORARY_PROFILE_FLAGS
             if headless:
                 flags += "--headless", "--mute-audio"
+            elif settings.window_size:
+                flags.append(f"--window-size={settings.window_size}")
             if not sandbox:
                 flags.append("--no-sandbox")
             flags = _merge_flags(flags, extra_flags)
@@ -234,6 +238,7 @@ class Launcher:
                 headless=headless,
                 real_profile=bool(kept_profile),
                 devtools_port=_devtools_port(settings),
+                viewport=_viewport(settings) if headless else None,
                 proxy=proxy,
             )
 
@@ -248,6 +253,11 @@ def find(named: str | None) -> str:
         f"{problem} Install Chrome or Chromium (Debian: apt-get install chromium; "
         "macOS: brew install --cask google-chrome), or name one with --chrome-binary."
     )
+
+
+def _viewport(settings: Settings) -> tuple[int, int]:
+    width, height = (settings.window_size or DEFAULT_VIEWPORT).split(",")
+    return int(width), int(height)
 
 
 def _has_display() -> bool:

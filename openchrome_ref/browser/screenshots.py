@@ -4,7 +4,7 @@ import attrs
 
 from ..jsonrpc import Json
 from . import waiting
-from .tab import VIEWPORT, Tab
+from .tab import Tab
 
 MAX_SIDE = 8000  # Pixels. Models' APIs refuse larger pictures.
 _SET_BACKGROUND = "Emulation.setDefaultBackgroundColorOverride"
@@ -57,8 +57,9 @@ async def take(
 
 async def _measure(tab: Tab, full_page: bool) -> tuple[Json, float]:
     """Return the area of the page or of the viewport, and the device's pixel ratio."""
-    if tab.chrome.headless and not full_page:  # Asking the page can delay the picture by a frame.
-        return {"x": 0, "y": 0, **VIEWPORT}, 1
+    size = tab.emulation.plain_size
+    if size and not full_page:  # Asking the page can delay the picture by a frame.
+        return {"x": 0, "y": 0, "width": size[0], "height": size[1]}, 1
     view = await waiting.call_main(tab, "viewport")
     if full_page:
         area = {"x": 0, "y": 0, "width": view["scrollWidth"], "height": view["scrollHeight"]}

@@ -11,6 +11,7 @@ from ..jsonrpc import Json
 from .cdp import CdpError, CdpSession
 from .chrome import Chrome
 from .console_log import ConsoleLog
+from .emulation import Emulation
 from .frames import Frames, javascript
 from .network_log import NetworkLog
 from .page_state import PageState, dialog_notice
@@ -20,7 +21,6 @@ TURN_SECONDS = 30  # A call that takes longer has met a page that hangs.
 HUNG_SECONDS = 2  # A page that cannot evaluate `0` in this time hangs.
 TITLE_SECONDS = 0.1  # The time between announcements of a title that keeps changing.
 MAX_POPUPS = 5  # In one action's result.
-VIEWPORT = {"width": 1280, "height": 720}
 # Chrome pauses a page's workers along with its frames, and only a client that attaches to them
 # can let them run.
 CHILD_TARGETS = [{"type": "iframe"}, {"type": "worker"}, {"type": "worklet"}]
@@ -77,6 +77,7 @@ class Tab:
         self.frames = Frames(session, target_id, limits_markup=chrome.attached)
         self.console = ConsoleLog()
         self.network = NetworkLog()
+        self.emulation = Emulation(session, chrome.viewport)
         self.snapshot = LatestSnapshot()
         self.changes = ChangeSignal()
         self.popups: list[Tab] = []  # Those opened since the last action began.
@@ -92,10 +93,7 @@ class Tab:
 
     def start(self) -> None:
         """Configure the target, which Chrome has paused, and let it run."""
-        if self.chrome.headless:
-            self.session.post(
-                "Emulation.setDeviceMetricsOverride", **VIEWPORT, deviceScaleFactor=1, mobile=False
-            )
+        self.emulation.start()
         self.session.post("Emulation.setFocusEmulationEnabled", enabled=True)
         self._start_frame(self.session)
 

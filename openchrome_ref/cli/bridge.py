@@ -16,7 +16,7 @@ from .target_flags import add_target_flags, read_target
 
 # The settings that concern only a server's own tools. The browser's are left out too: they are
 # `chrome_binary` and all that follow it.
-_NOT_FOR_BRIDGES = ("toolsets", "tool_tier", "task_ttl", "page_size")
+_NOT_FOR_BRIDGES = ("toolsets", "tool_tier", "tools_only", "disable_tools", "task_ttl", "page_size")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,6 +1,7 @@
 """The entry points. They choose a command, and import only that command's module."""
 
 import argparse
+import os
 import sys
 from collections.abc import Callable
 from typing import NoReturn
@@ -9,6 +10,7 @@ from .. import failures, logs
 from ..settings import UsageError
 from ..toolset import Toolset
 from . import serving
+from .variables import warn_of_unknown_variables
 
 _OTHER_COMMANDS = """\
 other commands, each with its own --help:
@@ -65,6 +67,7 @@ def _execute(parser: argparse.ArgumentParser, words: list[str]) -> None:
     logs.log_to_stderr()
     try:
         flags = _parse(parser, words)
+        warn_of_unknown_variables(os.environ)
         flags.run(flags)
     except* UsageError as group:
         logs.log.error("%s", failures.unwrap(group))

@@ -32,6 +32,7 @@ class ItemMaker:
         read_only: bool = False,
         scope: str | None = None,
         tier: int = 1,
+        group: str = "core",
         ignored: Collection[str] = (),
         input_schema: Json | None = None,
         output_schema: Json | None = None,
@@ -44,6 +45,8 @@ class ItemMaker:
             raise ValueError(f"the scope {scope!r} is not one of {', '.join(SCOPES)}")
         if tier not in (1, 2, 3):
             raise ValueError(f"the tier {tier!r} is not 1, 2 or 3")
+        if not isinstance(group, str):
+            raise TypeError(f"the group {group!r} is not a string")
         signature = Signature(function, ignored=ignored)
         output = ToolOutput(signature.returns, output_schema)
         fields |= without_none(
@@ -59,6 +62,7 @@ class ItemMaker:
             signature=signature,
             scope=scope or ("read" if read_only else "write"),
             tier=tier,
+            group=group,
             output=output,
             mirrors=mcp_headers.mirrors(listing["inputSchema"]),
         )

@@ -49,6 +49,7 @@ class Item:
     order: int = attrs.Factory(_order.__next__)
     scope: str = "read"
     tier: int = 1
+    group: str = "core"
     output: ToolOutput = attrs.field(default=ToolOutput(Any, None))
     mirrors: mcp_headers.Mirrors = ()
     completers: Mapping[str, Completer] = attrs.Factory(dict)

@@ -62,7 +62,7 @@ def toolset(settings: Settings) -> Toolset:
     declare(managing.oc_connection_health, read_only=True, ignored={"workspace"})
     declare(managing.oc_stop, ignored={"workspace"})
     declare(scripting.javascript_tool, tier=2)
-    declare(cookies.cookies, tier=2)
+    declare(cookies.cookies, tier=2, group="storage")
     declare(managing.oc_workspace, tier=2, scope="read")
     tools.resource(TABS_URI, mime_type="application/json")(_sanitized(managing.tabs))
 
