@@ -18,12 +18,14 @@ from .toolset import Toolset
 if TYPE_CHECKING:
     from .asyncio import in_asyncio, serve_asyncio
     from .client.api import Client
+    from .client.oauth.options import OAuth
 
 __all__ = [
     "BlockingCall",
     "Call",
     "Client",
     "Content",
+    "OAuth",
     "Principal",
     "ResourceContents",
     "RpcError",
@@ -56,4 +58,8 @@ def __getattr__(name: str) -> Any:
         from .client.api import Client
 
         return Client
+    if name == "OAuth":
+        from .client.oauth.options import OAuth
+
+        return OAuth
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -26,6 +26,7 @@ _URL_PASSWORD = re.compile(
 )
 _secrets: set[str] = set()
 _hidden = re.compile(_API_KEY)
+_recent_secrets: list[str] = []
 
 
 def hide(*secrets: str | None) -> None:
@@ -38,12 +39,20 @@ def hide(*secrets: str | None) -> None:
     _hidden = re.compile("|".join([_API_KEY, *map(re.escape, longest_first)]))
 
 
+def hide_briefly(*secrets: str | None) -> None:
+    """Hide secrets that are often replaced, such as access tokens. Only the latest stay hidden."""
+    new = [secret for secret in secrets if secret and len(secret) >= _SHORTEST_SECRET]
+    _recent_secrets[:] = list(dict.fromkeys(new + _recent_secrets))[:128]
+
+
 def hide_url_passwords(text: str) -> str:
     return _URL_PASSWORD.sub(r"\1[hidden]@", text)
 
 
 def redact(text: str) -> str:
     """Hide the passwords in URLs, all API keys, and the secrets that were given to `hide`."""
+    for secret in _recent_secrets:
+        text = text.replace(secret, "[hidden]")
     return _hidden.sub("[hidden]", hide_url_passwords(text))
 
 

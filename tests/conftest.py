@@ -26,6 +26,13 @@ def _trace(tmp_path_factory):
         yield file
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _no_sign_in(tmp_path_factory):
+    """No test reads the user's tokens, or opens their browser."""
+    os.environ["OPENCHROME_OAUTH_TOKEN_FILE"] = str(tmp_path_factory.mktemp("auth") / "tokens.json")
+    os.environ["BROWSER"] = "true"
+
+
 @pytest.fixture(autouse=True)
 def _sent_messages_fit_their_schemas(_trace):
     yield

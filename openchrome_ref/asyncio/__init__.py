@@ -28,6 +28,7 @@ from .serving import serve_asyncio
 from .toolset import AsyncioToolset as Toolset
 
 if TYPE_CHECKING:
+    from .. import OAuth
     from .client import AsyncioClient as Client
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "Call",
     "Client",
     "Content",
+    "OAuth",
     "Principal",
     "ResourceContents",
     "RpcError",
@@ -62,4 +64,8 @@ def __getattr__(name: str) -> Any:
         from .client import AsyncioClient
 
         return AsyncioClient
+    if name == "OAuth":
+        from .. import OAuth
+
+        return OAuth
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -25,6 +25,7 @@ class TenantCredentials:
         if path and not upstream.origin:
             raise UsageError("--upstream-credentials is for a URL, not a command")
         self._operators = upstream
+        self._shared = upstream.with_auth(None)  # An OAuth sign-in is never lent to a tenant.
         # A command needs no credential, because each key gets a process of its own.
         self._is_shared = options.shared_upstream or not upstream.origin
         if settings.api_keys_path and settings.uses("http") and not (path or self._is_shared):
@@ -41,7 +42,7 @@ class TenantCredentials:
         if upstream := self._tenants.get(principal.tenant):
             return upstream
         if self._is_shared:
-            return self._operators
+            return self._shared
         cause = f"the bridge has no upstream credential for the tenant '{principal.tenant}'"
         raise RpcError(FORBIDDEN, f"Forbidden: {cause}", status=FORBIDDEN)
 

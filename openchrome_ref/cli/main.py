@@ -16,6 +16,7 @@ _OTHER_COMMANDS = """\
 other commands, each with its own --help:
   bridge URL | -- COMMAND...   serve another MCP server, in any revision
   call URL | -- COMMAND...     send one request to a server, and print the result
+  login URL, logout URL        sign in to a server with OAuth, or forget its tokens
   admin keys                   create, list, revoke and rotate API keys
   transports                   show each transport's status, or plan a deprecation"""
 # The values of these flags may begin with a dash. argparse accepts that only as `--flag=value`.
@@ -41,6 +42,18 @@ def _call(parser: argparse.ArgumentParser) -> None:
     call.add_arguments(parser)
 
 
+def _login(parser: argparse.ArgumentParser) -> None:
+    from . import login
+
+    login.add_login_arguments(parser)
+
+
+def _logout(parser: argparse.ArgumentParser) -> None:
+    from . import login
+
+    login.add_logout_arguments(parser)
+
+
 def _admin(parser: argparse.ArgumentParser) -> None:
     from . import admin
 
@@ -57,6 +70,8 @@ _COMMANDS: dict[str, Callable[[argparse.ArgumentParser], None]] = {
     "serve": serving.add_arguments,
     "bridge": _bridge,
     "call": _call,
+    "login": _login,
+    "logout": _logout,
     "admin": _admin,
     "transports": _transports,
 }

@@ -8,6 +8,7 @@ import sys
 import attrs
 
 from ..client.host_config import read_host_config
+from ..client.oauth.options import OAuth, OAuthFlags
 from ..client.target import Upstream, UpstreamOptions
 from ..settings import UsageError
 from .flags import add_flags, argument_type, read_values
@@ -28,7 +29,7 @@ def add_target_flags(parser: argparse.ArgumentParser) -> None:
         type=str.strip,
         help="The server's name in that file, if the file has several",
     )
-    add_flags(parser, attrs.fields(UpstreamOptions))
+    add_flags(parser, [*attrs.fields(UpstreamOptions), *attrs.fields(OAuthFlags)])
 
 
 def read_target(flags: argparse.Namespace, url: str | None) -> Upstream:
@@ -38,13 +39,14 @@ def read_target(flags: argparse.Namespace, url: str | None) -> Upstream:
     if sum(map(bool, (url, flags.command, flags.config))) != 1:
         raise UsageError("name one server: a URL, a command after --, or --config FILE")
     options = UpstreamOptions(**read_values(UpstreamOptions, flags, os.environ))
+    oauth = OAuth(**read_values(OAuthFlags, flags, os.environ))
     if not flags.config:
-        return Upstream.of(url or flags.command, options, {}, {}, None)
+        return Upstream.of(url or flags.command, options, {}, {}, None).with_auth(oauth)
     entry = read_host_config(flags.config, flags.server, _ask_for_input)
     own_words = sys.argv[1:]
     if entry.server[-len(own_words) :] == own_words:
         raise UsageError(f"--config {flags.config}: that server is this very command")
-    return Upstream.of(entry.server, options, entry.headers, entry.env, entry.cwd)
+    return Upstream.of(entry.server, options, entry.headers, entry.env, entry.cwd).with_auth(oauth)
 
 
 def _ask_for_input(description: str) -> str | None:

@@ -12,7 +12,7 @@ from .. import failures
 from ..jsonrpc import Json, Request, without_none
 from ..revisions import LISTS, SERVER_KEY
 from ..translate import without
-from .authorizer import Authorizer
+from .authorizer import Auth
 from .callbacks import (
     Answer,
     CallbackCaller,
@@ -52,7 +52,7 @@ class Client:
         server: "str | Sequence[str | os.PathLike[str]] | Toolset | Upstream",
         *,
         headers: Mapping[str, str] | None = None,
-        auth: Authorizer | None = None,
+        auth: Auth | None = None,
         ca_file: str | None = None,
         env: Mapping[str, str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
@@ -72,7 +72,7 @@ class Client:
                 upstream_protocol=protocol, upstream_ca=ca_file, request_timeout=timeout
             )
             server = Upstream.of(server, options, headers or {}, env or {}, cwd)
-        self.upstream = server.with_authorizer(auth) if auth else server
+        self.upstream = server.with_auth(auth) if auth else server
         require_plain("on_notification", on_notification)
         given = {
             "elicitation/create": on_elicit,

@@ -1,16 +1,23 @@
 """What the HTTP transports need from whoever obtains their access tokens. Knows no OAuth."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Protocol
 
 import attrs
 import trio
 
+from .http11 import Origin
+
 MAX_RECOVERIES = 3  # For one request. A refresh, a sign-in and a step-up may follow each other.
 
 
 class AuthorizationFailed(Exception):
     """No token could be obtained. The text ends a sentence that begins with the server's name."""
+
+    def __init__(self, what: str, status: int, *, is_temporary: bool) -> None:
+        super().__init__(what)
+        self.status, self.is_temporary = status, is_temporary  # The status is the rejection's.
 
 
 @attrs.frozen
@@ -22,6 +29,7 @@ class Rejection:
     credential: str | None = attrs.field(repr=False)  # The request's `Authorization` header.
     recoveries: int  # How often this request has already been sent again.
     may_sign_in: bool  # False for a request that no user waits for.
+    spawn: Callable[..., bool]  # Starts work that ends with the transport, unless that has ended.
 
 
 class Authorizer(Protocol):
@@ -35,3 +43,9 @@ class Authorizer(Protocol):
 
     def move_on_after(self, seconds: float) -> AbstractContextManager[trio.CancelScope]:
         """Like trio's, but the time in which the user signs in does not count."""
+
+
+class Auth(Protocol):
+    """What `Client` takes as `auth`. It can be shared, as each client gets its own authorizer."""
+
+    def authorizer_for(self, origin: Origin) -> Authorizer: ...

@@ -62,7 +62,8 @@ class RemoteTransport(ClientTransport):
             raise self._down(error) from None
         except AuthorizationFailed as error:
             refusal = self.upstream.failure(str(error), HttpRefusal)
-            raise attrs.evolve(refusal, data={"status": 401}, http_status=401) from None
+            status = 503 if error.is_temporary else 401  # It decides whether to try again.
+            raise attrs.evolve(refusal, data={"status": error.status}, http_status=status) from None
         if response.head.status < 300:
             return response
         with response:
@@ -84,7 +85,9 @@ class RemoteTransport(ClientTransport):
             with response:
                 refusal = await self._error_of(response)
             challenge = response.head.headers.get("www-authenticate", "")
-            rejection = Rejection(status, challenge, credential, recoveries, may_sign_in)
+            rejection = Rejection(
+                status, challenge, credential, recoveries, may_sign_in, self.spawn
+            )
             if recoveries == MAX_RECOVERIES or not await authorizer.recover(rejection):
                 raise refusal
             recoveries += 1
@@ -106,7 +109,7 @@ class RemoteTransport(ClientTransport):
             what += (
                 f" (it asks for {headers.get('www-authenticate', 'a credential')}. Give one in"
                 " OPENCHROME_UPSTREAM_TOKEN or --header, or for a tenant in"
-                " --upstream-credentials; there is no OAuth sign-in)"
+                " --upstream-credentials)"
             )
         elif status < 400:
             place = _WITH_USER.sub("//", headers.get("location", "")).partition("?")[0]

@@ -18,7 +18,7 @@ from ..heads import Headers
 from ..jsonrpc import INTERNAL_ERROR
 from ..revisions import NAMES, REVISIONS, Revision
 from ..settings import UsageError, choice, duration, setting
-from .authorizer import Authorizer
+from .authorizer import Auth, Authorizer
 from .errors import ClientError, UpstreamFailure
 from .http11 import Origin, render_head
 
@@ -120,8 +120,11 @@ class Upstream:
         """Return the same server with these headers in place of all its credentials."""
         return attrs.evolve(self, headers=tuple(headers.items()), authorizer=None)
 
-    def with_authorizer(self, authorizer: Authorizer | None) -> Self:
-        return attrs.evolve(self, authorizer=authorizer)
+    def with_auth(self, auth: Auth | None) -> Self:
+        """Only a URL that was given no `Authorization` header gets its tokens from `auth`."""
+        if auth and self.origin and "authorization" not in dict(self.headers):
+            return attrs.evolve(self, authorizer=auth.authorizer_for(self.origin))
+        return attrs.evolve(self, authorizer=None) if self.authorizer else self
 
     def with_trace(self, trace: Trace | None) -> Self:
         return attrs.evolve(self, trace=trace)

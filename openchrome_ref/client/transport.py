@@ -100,8 +100,11 @@ class ClientTransport(abc.ABC):
         method = "notifications/initialized"
         await self.send(method, jsonrpc.notification(method))
 
-    def spawn(self, work: Callable[..., Awaitable[object]], *arguments: object) -> None:
-        """Start work that ends with the transport. Nobody waits for its result or its error."""
+    def spawn(self, work: Callable[..., Awaitable[object]], *arguments: object) -> bool:
+        """Start work that ends with the transport, and return whether the transport is open.
+
+        Nobody waits for the work's result or its error.
+        """
 
         async def run() -> None:
             try:
@@ -113,6 +116,7 @@ class ClientTransport(abc.ABC):
 
         if not self.closed:
             self._nursery.start_soon(run)
+        return not self.closed
 
     def spawn_farewell(self, work: Callable[..., Awaitable[object]], *arguments: object) -> None:
         """Like `spawn`, for a cancellation that should reach the upstream before an orderly end."""

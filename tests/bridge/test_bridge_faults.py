@@ -25,7 +25,7 @@ from wire import ERAS, LEGACY, LIST_CHANGED, MODERN, PREFIX
 
 WATCHED = "test://watched-resource"
 STREAM = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n"
-CHALLENGE = 'Bearer resource_metadata="https://example.com/.well-known/oauth-protected-resource"'
+CHALLENGE = 'Bearer realm="worker"'
 FAULTS = {
     "401": (lambda x: x.reply(401, WWW_Authenticate=CHALLENGE), CHALLENGE),
     "500": (lambda x: x.reply(500, b"It\nbroke"), "HTTP 500: It broke"),

@@ -3,10 +3,11 @@
 import json
 import os
 import sys
+import urllib.request
 
 import trio
 
-from openchrome_ref import Client
+from openchrome_ref import Client, OAuth, RpcError
 
 SCENARIO = os.environ["MCP_CONFORMANCE_SCENARIO"]
 CONTEXT = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))
@@ -21,6 +22,22 @@ def accept(params):
 
 def sample(params):
     return {"role": "assistant", "content": {"type": "text", "text": "Hello"}, "model": "none"}
+
+
+def visit(url):
+    """Stand in for the browser. The suite's authorization endpoint redirects at once."""
+    urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url).close()
+
+
+def oauth():
+    return OAuth(
+        client_id=CONTEXT.get("client_id"),
+        client_secret=CONTEXT.get("client_secret"),
+        client_credentials=SCENARIO == "auth/client-credentials-basic",
+        client_metadata_url="https://conformance-test.local/client-metadata.json",
+        token_file=None,
+        open_url=visit,
+    )
 
 
 async def exercise(client):
@@ -42,8 +59,11 @@ async def exercise(client):
 
 async def main():
     callbacks = {"on_elicit": accept, "on_sample": sample, "on_roots": lambda _: {"roots": []}}
-    async with Client(sys.argv[-1], **callbacks) as client:
+    async with Client(sys.argv[-1], auth=oauth(), **callbacks) as client:
         await exercise(client)
 
 
-trio.run(main)
+try:
+    trio.run(main)
+except RpcError as error:  # Some scenarios expect the client to refuse.
+    sys.exit(str(error))

@@ -26,9 +26,10 @@ LIST_CHANGED = "notifications/tools/list_changed"
 
 
 def environment(**variables):
-    """This process's environment without our settings, except the trace that conftest checks."""
+    """This process's environment without our settings, except the two that conftest sets."""
     kept = {k: v for k, v in os.environ.items() if not k.startswith("OPENCHROME_")}
-    return kept | {"OPENCHROME_TRACE": os.environ.get("OPENCHROME_TRACE", "")} | variables
+    ours = ("OPENCHROME_TRACE", "OPENCHROME_OAUTH_TOKEN_FILE")
+    return kept | {name: os.environ.get(name, "") for name in ours} | variables
 
 
 def cli(*words, input="", **variables):

@@ -1,0 +1,79 @@
+"""`openchrome login` and `openchrome logout`, which add and remove the tokens for a URL."""
+
+import argparse
+import os
+import sys
+from collections.abc import Awaitable, Callable
+
+import attrs
+
+from ..client.oauth.fetch import OAuthFailure
+from ..client.oauth.options import OAuth, OAuthFlags
+from ..client.oauth.registration import NoAuthorizationServer
+from ..client.oauth.session import OAuthSession
+from ..client.target import Upstream, UpstreamOptions
+from ..logs import log
+from ..settings import UsageError
+from . import process
+from .flags import add_flags, read_values
+
+_CA_FLAG = attrs.fields(UpstreamOptions).upstream_ca
+
+
+def add_login_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Sign in to an MCP server, and keep the tokens for `bridge` and `call`."
+    parser.epilog = "OPENCHROME_OAUTH_CLIENT_SECRET holds the secret of --oauth-client-id."
+    parser.add_argument("url", metavar="URL", help="The server's MCP endpoint")
+    fields = attrs.fields(OAuthFlags)
+    add_flags(parser, [*(each for each in fields if each != fields.client_credentials), _CA_FLAG])
+    parser.set_defaults(run=_log_in)
+
+
+def add_logout_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Delete and revoke the tokens that are kept for an MCP server."
+    parser.add_argument("url", metavar="URL", help="The server's MCP endpoint")
+    add_flags(parser, [attrs.fields(OAuthFlags).token_file, _CA_FLAG])
+    parser.set_defaults(run=_log_out)
+
+
+def _log_in(flags: argparse.Namespace) -> None:
+    async def log_in(session: OAuthSession) -> None:
+        try:
+            grant = await session.log_in()
+        except NoAuthorizationServer:
+            raise OAuthFailure(f"{session.url} offers no OAuth sign-in") from None
+        log.info("signed in to %s through %s", session.url, grant.issuer)
+
+    values = read_values(OAuthFlags, flags, os.environ)
+    values.pop("client_credentials", None)  # Its variable may be set for `bridge`.
+    _run(log_in, flags, OAuth(**values))
+
+
+def _log_out(flags: argparse.Namespace) -> None:
+    async def log_out(session: OAuthSession) -> None:
+        had_tokens = await session.log_out()
+        log.info("signed out of %s" if had_tokens else "no token is kept for %s", session.url)
+
+    path = read_values(OAuthFlags, flags, os.environ).get("token_file")
+    _run(log_out, flags, OAuth(token_file=path) if path else OAuth())
+
+
+def _run(
+    work: Callable[[OAuthSession], Awaitable[None]], flags: argparse.Namespace, options: OAuth
+) -> None:
+    ca_file = read_values(UpstreamOptions, flags, os.environ).get("upstream_ca")
+    upstream = Upstream.of(flags.url, UpstreamOptions(upstream_ca=ca_file), {}, {}, None)
+    assert upstream.origin
+    session = OAuthSession(upstream.origin, options)
+    has_finished = False
+
+    async def run() -> None:
+        nonlocal has_finished
+        try:
+            await work(session)
+        except OAuthFailure as error:
+            raise UsageError(str(error)) from None
+        has_finished = True
+
+    process.run_process(run)
+    sys.exit(0 if has_finished else 1)

@@ -1,0 +1,147 @@
+"""OAuth's own HTTP requests, and the rule for the URLs that a server may send us to."""
+
+import contextlib
+import ipaddress
+from typing import Any
+from urllib.parse import urljoin, urlsplit
+
+import attrs
+import trio
+
+from ... import jsonrpc, logs
+from ...concurrency import Backoff
+from ...heads import Headers
+from ...jsonrpc import Json, RpcError
+from ..http11 import HttpFailure, Origin
+from ..retries import read_retry_after
+
+REQUEST_TIME = 15  # Seconds for one request, with its repeats.
+_ATTEMPTS = 3
+_MAX_REDIRECTS = 3
+_MAX_BODY = 1 << 20
+_LONGEST_CAUSE = 300  # Characters.
+
+
+class OAuthFailure(Exception):
+    """A step of OAuth failed. The text names the cause."""
+
+
+class OAuthOutage(OAuthFailure):
+    """A step failed for a cause that may pass."""
+
+
+@attrs.frozen
+class JsonReply:
+    """A response that has been read whole."""
+
+    status: int
+    headers: dict[str, str]
+    document: Json = attrs.field(repr=False)  # Empty unless the body is a JSON object.
+
+    @property
+    def is_success(self) -> bool:
+        return 200 <= self.status < 300
+
+    @property
+    def cause(self) -> str:
+        return describe_error(self.document) or f"HTTP {self.status}"
+
+
+def describe_error(document: Json) -> str:
+    """Return the `error` and `error_description` of a refusal (RFC 6749, 5.2)."""
+    parts = [text_in(document, name) for name in ("error", "error_description")]
+    return logs.redact(": ".join(filter(None, parts)))[:_LONGEST_CAUSE]
+
+
+def text_in(document: Json, name: str) -> str | None:
+    value = document.get(name)
+    return value if type(value) is str and value else None
+
+
+def texts_in(document: Json, name: str) -> tuple[str, ...]:
+    value = document.get(name)
+    return tuple(item for item in value if type(item) is str) if type(value) is list else ()
+
+
+def is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+class Fetcher:
+    """Makes requests on behalf of one server. They carry none of its headers or cookies."""
+
+    def __init__(self, server: Origin) -> None:
+        self._server = server
+
+    def check(self, url: str) -> str:
+        """Return a URL that uses HTTPS. Only a server on loopback may name loopback, or use HTTP.
+
+        A remote server could otherwise have us POST to a service on this machine, or have the
+        browser open any scheme (2026-07-28, Authorization, Communication Security).
+        """
+        try:
+            parts = urlsplit(url)
+            is_valid = url.isprintable() and parts.hostname and parts.port != 0
+            is_valid = is_valid and parts.username is None and "\\" not in parts.netloc
+        except ValueError:
+            is_valid = False
+        if not is_valid or parts.scheme not in ("http", "https"):
+            raise OAuthFailure(f"{url[:_LONGEST_CAUSE]!r} is not a valid HTTPS URL")
+        if not is_loopback(url):
+            if parts.scheme != "https":
+                raise OAuthFailure(f"OAuth needs HTTPS, which {url} does not use")
+        elif not is_loopback(self._server.name):
+            raise OAuthFailure(f"a remote server may not name {url}, which is on this machine")
+        return url
+
+    async def get(self, url: str) -> Json | None:
+        """Return a public document, or None if there is none at this URL."""
+        for _ in range(_MAX_REDIRECTS + 1):
+            reply = await self._request("GET", url, (), b"")
+            if not (300 <= reply.status < 400 and "location" in reply.headers):
+                break
+            try:
+                url = urljoin(url, reply.headers["location"])
+            except ValueError:
+                break
+        return reply.document if reply.is_success and reply.document else None
+
+    async def post(self, url: str, headers: Headers, body: bytes) -> JsonReply:
+        """A body may hold a secret, so it is never redirected to another origin."""
+        return await self._request("POST", url, headers, body)
+
+    async def _request(self, method: str, url: str, headers: Headers, body: bytes) -> JsonReply:
+        """Raise OAuthOutage for a fault that may pass, as it says nothing about the request."""
+        try:
+            origin = self._server.sibling(self.check(url))
+        except ValueError:
+            raise OAuthFailure(f"{url[:_LONGEST_CAUSE]!r} has no valid host name") from None
+        cause, backoff = f"did not answer in {REQUEST_TIME} s", Backoff()
+        with contextlib.closing(origin), trio.move_on_after(REQUEST_TIME):
+            for attempt in range(1, _ATTEMPTS + 1):
+                try:
+                    reply = await _exchange(origin, method, headers, body)
+                except HttpFailure as error:
+                    raise OAuthOutage(f"{origin.name} {error}") from None
+                if reply.status not in (429, 500, 502, 503, 504):
+                    return reply
+                cause = f"answered HTTP {reply.status}"
+                if attempt < _ATTEMPTS:
+                    await backoff.sleep(read_retry_after(reply.headers.get("retry-after", "")))
+        raise OAuthOutage(f"{url} {cause}")
+
+
+async def _exchange(origin: Origin, method: str, headers: Headers, body: bytes) -> JsonReply:
+    headers = (("accept", "application/json"), *headers)
+    with await origin.request(method, origin.target, headers, body) as response:
+        is_stream = response.head.media_type == "text/event-stream"  # It may never end.
+        data = b"" if is_stream else await response.body(_MAX_BODY)
+    document: Any = None
+    with contextlib.suppress(RpcError):
+        document = jsonrpc.loads(data)
+    head = response.head
+    return JsonReply(head.status, dict(head.headers), document if type(document) is dict else {})

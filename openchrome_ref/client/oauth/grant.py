@@ -1,0 +1,59 @@
+"""What a sign-in yields. The fields of these classes are those of the token file."""
+
+import time
+
+import attrs
+from attrs import field
+from attrs.validators import deep_iterable, instance_of, matches_re
+
+TOKEN_PATTERN = "[!-~]+"  # What a header can carry.
+_RENEWAL_MARGIN = 30  # Seconds before its expiry at which a token is renewed.
+_TEXTS = deep_iterable(instance_of(str), instance_of(list))
+
+
+@attrs.frozen(kw_only=True)
+class ClientIdentity:
+    """Who we are to one authorization server."""
+
+    id: str = field(validator=instance_of(str))
+    secret: str | None = field(validator=instance_of(str | None), default=None, repr=False)
+    auth_method: str = field(
+        validator=instance_of(str), default="none"
+    )  # RFC 7591, `token_endpoint_auth_method`.
+    # Only a client that registered itself has this. It is the port of its redirect URI.
+    redirect_port: int | None = field(validator=instance_of(int | None), default=None)
+
+
+@attrs.frozen(kw_only=True)
+class Grant:
+    """The tokens that one issuer gave for one resource. Times are seconds since the epoch."""
+
+    issuer: str = field(validator=instance_of(str))
+    resource: str = field(validator=instance_of(str))
+    # The MCP endpoints whose metadata named this issuer and resource.
+    urls: list[str] = field(validator=_TEXTS)
+    token_endpoint: str = field(validator=instance_of(str))
+    revocation_endpoint: str | None = field(validator=instance_of(str | None), default=None)
+    client: ClientIdentity = field(validator=instance_of(ClientIdentity))
+    # The scopes that were asked for. The issuer may have granted fewer.
+    scopes: list[str] = field(validator=_TEXTS)
+    access_token: str = field(validator=matches_re(TOKEN_PATTERN), repr=False)
+    refresh_token: str | None = field(validator=instance_of(str | None), default=None, repr=False)
+    obtained_at: float = field(validator=instance_of(int | float))
+    expires_at: float | None = field(validator=instance_of(int | float | None), default=None)
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.issuer, self.resource
+
+    @property
+    def credential(self) -> str:
+        """The value of the `Authorization` header."""
+        return f"Bearer {self.access_token}"
+
+    def is_due(self) -> bool:
+        """Whether the access token has expired, or is about to."""
+        if self.expires_at is None:
+            return False
+        margin = min(_RENEWAL_MARGIN, (self.expires_at - self.obtained_at) / 2)
+        return time.time() >= self.expires_at - margin
