@@ -27,9 +27,8 @@ def _trace(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _no_sign_in(tmp_path_factory):
-    """No test reads the user's tokens, or opens their browser."""
-    os.environ["OPENCHROME_OAUTH_TOKEN_FILE"] = str(tmp_path_factory.mktemp("auth") / "tokens.json")
+def _no_browser():
+    """A sign-in never opens the user's own browser."""
     os.environ["BROWSER"] = "true"
 
 

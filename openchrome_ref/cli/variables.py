@@ -26,9 +26,10 @@ def warn_of_unknown_variables(names: Iterable[str]) -> None:
     from difflib import get_close_matches
 
     from ..bridge.options import BridgeOptions
+    from ..client.oauth.options import OAuthFlags
     from ..client.target import UpstreamOptions
 
-    known.update(_variables_of(BridgeOptions), _variables_of(UpstreamOptions))
+    known.update(*map(_variables_of, (BridgeOptions, OAuthFlags, UpstreamOptions)))
     for name in sorted(unknown - known):
         similar = get_close_matches(name.upper(), known, n=1, cutoff=0.88)
         hint = f"; did you mean {similar[0]}?" if similar else ""

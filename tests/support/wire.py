@@ -26,10 +26,9 @@ LIST_CHANGED = "notifications/tools/list_changed"
 
 
 def environment(**variables):
-    """This process's environment without our settings, except the two that conftest sets."""
+    """This process's environment without our settings, except the trace that conftest checks."""
     kept = {k: v for k, v in os.environ.items() if not k.startswith("OPENCHROME_")}
-    ours = ("OPENCHROME_TRACE", "OPENCHROME_OAUTH_TOKEN_FILE")
-    return kept | {name: os.environ.get(name, "") for name in ours} | variables
+    return kept | {"OPENCHROME_TRACE": os.environ.get("OPENCHROME_TRACE", "")} | variables
 
 
 def cli(*words, input="", **variables):

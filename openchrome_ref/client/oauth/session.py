@@ -21,6 +21,7 @@ from .options import OAuth
 from .pacing import PausableDeadlines, SignInBrake
 from .registration import NoAuthorizationServer
 from .sign_in import SignIn
+from .store import GrantStore
 
 SIGN_IN_TIME = 300  # Seconds.
 _NO_OAUTH_TIME = 60  # Seconds for which a server without OAuth is not examined again.
@@ -203,9 +204,11 @@ class OAuthSession:
             )
             nursery.cancel_scope.cancel()
 
+        # A server that may have no OAuth at all must not leave a lock's file behind.
+        locks = GrantStore() if resource.server.is_guessed else self._keeper.store
         async with trio.open_nursery() as nursery:
             nursery.start_soon(end_when_stored)
-            async with self._keeper.store.lock("sign-in", *resource.key):
+            async with locks.lock("sign-in", *resource.key):
                 if not recovery.is_met_by(previous := self._keeper.find(resource.key)):
                     await self._sign_in(resource, scopes, previous, recovery.challenge)
             nursery.cancel_scope.cancel()
