@@ -122,20 +122,18 @@ class Dispatcher:
 
     async def receive(self, data: bytes, envelope: Envelope, responder: Responder) -> None:
         """Answer one message. This raises nothing but `trio.Cancelled`."""
-        memory = envelope.account.memory
         try:
-            value, size = jsonrpc.load(data, memory.limit)
+            value, size = envelope.account.parse(data)
         except RpcError as error:
             return self.refuse_unreadable(error, envelope, responder, data)
         del data  # The call may last for days.
-        memory.add(size)
         try:
             if self._hooks.load_fallback and not self._is_stateless(value, envelope):
                 await (self._fallback or self.fallback()).receive(value, envelope, responder)
             elif call := self._read_call(value, envelope, responder):
                 await self.run(call, value, self._answer)
         finally:
-            memory.give(size)
+            envelope.account.memory.give(size)
 
     def _read_call(self, value: Any, envelope: Envelope, responder: Responder) -> Call | None:
         """Return the call that a stateless message makes. If it makes none, end its exchange."""

@@ -2,12 +2,17 @@
 
 import contextlib
 import math
+import time
 from collections.abc import Iterator
+from typing import Any
 
 import trio
 
+from . import jsonrpc
 from .jsonrpc import BUSY, RpcError
 from .settings import Settings
+
+_REST = 2  # After parsing a long message, a tenant waits this many times as long as it took.
 
 
 def busy(cause: str, retry_after: int = 1) -> RpcError:
@@ -66,6 +71,25 @@ class Account:
         self.streams = Quota("streams", settings.max_streams)
         self.sessions = Quota("sessions", settings.max_sessions)
         self.memory = Budget("bytes in memory (--max-memory)", settings.max_memory << 20)
+        self._resting_until = -math.inf
+
+    def parse(self, data: bytes) -> tuple[Any, int]:
+        """Return a message's JSON value, and the bytes of memory that it now holds."""
+        began = time.monotonic()
+        try:
+            value, size = jsonrpc.load(data, self.memory.limit)
+        finally:
+            if len(data) > jsonrpc.SHORT:
+                ended = time.monotonic()
+                rest = _REST * (ended - began)
+                self._resting_until = max(self._resting_until, ended) + rest
+        self.memory.held += size
+        return value, size
+
+    async def wait_for_turn_to_parse(self) -> None:
+        """Parsing stalls everybody, so a tenant rests between one long message and the next."""
+        while (rest := self._resting_until - time.monotonic()) > 0:
+            await trio.sleep(rest)
 
 
 class Accounts(dict[str, Account]):

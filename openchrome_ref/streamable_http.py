@@ -13,7 +13,7 @@ from . import jsonrpc, mcp_headers, sse
 from .dispatch import Dispatcher
 from .handler import Envelope, MessageStream, Principal
 from .jsonrpc import MAX_MESSAGE, RpcError
-from .limits import Budget
+from .limits import Account
 from .writer import Backpressure
 
 JSON = (("Content-Type", "application/json"),)
@@ -85,7 +85,7 @@ class Endpoint:
         try:
             # No variable holds the body, so it is freed once it has been parsed.
             await self._dispatcher.receive(
-                request.take_body() or await _read_body(request, envelope.account.memory),
+                request.take_body() or await _read_body(request, envelope.account),
                 envelope,
                 responder,
             )
@@ -93,7 +93,7 @@ class Endpoint:
             self._dispatcher.refuse_unreadable(error, envelope, responder)
 
 
-async def _read_body(request: HttpRequest, memory: Budget) -> bytes:
+async def _read_body(request: HttpRequest, account: Account) -> bytes:
     if (request.content_length or 0) > MAX_MESSAGE:
         raise jsonrpc.too_large()
     body = io.BytesIO()
@@ -101,10 +101,12 @@ async def _read_body(request: HttpRequest, memory: Budget) -> bytes:
         while part := await request.read_body():
             if body.tell() + len(part) > MAX_MESSAGE:
                 raise jsonrpc.too_large()
-            memory.take(len(part))
+            account.memory.take(len(part))
             body.write(part)
+        if body.tell() > jsonrpc.SHORT:
+            await account.wait_for_turn_to_parse()
     finally:
-        memory.give(body.tell())
+        account.memory.give(body.tell())
     return body.getvalue()
 
 

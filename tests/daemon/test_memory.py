@@ -5,6 +5,7 @@ import json
 import socket
 import time
 import tracemalloc
+import types
 
 import pytest
 import trio
@@ -13,7 +14,7 @@ import wire
 from conftest import TOKEN
 from wire import LEGACY, MODERN, TASKS, Refused, until
 
-from openchrome_ref import jsonrpc
+from openchrome_ref import Settings, jsonrpc, limits
 from openchrome_ref.daemon import api_keys
 from openchrome_ref.http11.watchdog import Watchdog
 from openchrome_ref.writer import Writer
@@ -156,6 +157,29 @@ def test_the_estimate_is_not_far_below_the_truth(item):
     measured = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert value == json.loads(data) and 0.85 * measured < estimate < 4 * measured
+
+
+@pytest.mark.parametrize("ending", [b"0]", b"oops"])
+async def test_a_tenant_rests_after_a_long_message(autojump_clock, monkeypatch, ending):
+    def load_slowly(*arguments, load=jsonrpc.load):
+        autojump_clock.jump(1)
+        return load(*arguments)
+
+    monkeypatch.setattr(limits, "time", types.SimpleNamespace(monotonic=trio.current_time))
+    monkeypatch.setattr(jsonrpc, "load", load_slowly)
+    accounts, turns = limits.Accounts(Settings()), []
+
+    async def send(tenant):
+        await accounts[tenant].wait_for_turn_to_parse()
+        turns.append((tenant, trio.current_time()))
+        with contextlib.suppress(jsonrpc.RpcError):
+            accounts[tenant].parse(b"[" + b"0," * 5000 + ending)
+
+    await send("greedy")
+    async with trio.open_nursery() as nursery:
+        for tenant in "greedy", "greedy", "other":
+            nursery.start_soon(send, tenant)
+    assert turns == [("greedy", 0), ("other", 1), ("greedy", 3), ("greedy", 6)]
 
 
 async def test_deadlines_stand_still_while_the_server_is_stalled(nursery):
