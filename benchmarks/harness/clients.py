@@ -22,6 +22,7 @@ class BlockingClient(abc.ABC):
     def __init__(self, revision: str) -> None:
         self.revision = revision
         self.capabilities: Json = {}
+        self.notifications = 0  # How many have come before a response.
         self._ids = itertools.count(1)
 
     @abc.abstractmethod
@@ -77,6 +78,7 @@ class BlockingStdioClient(BlockingClient):
             message: Json = json.loads(self.receive_line())
             if "method" not in message:
                 return message
+            self.notifications += 1
 
     def receive_line(self) -> bytes:
         while not self._lines:
@@ -180,6 +182,7 @@ class BlockingHttpClient(BlockingClient):
         if status != 200:
             raise ContenderError(f"status {status}: {body[:200]!r}")
         if not body.startswith(b"{"):  # It is an SSE stream, whose last event is the response.
+            self.notifications += body.count(b'"method":')
             last_data = body.rpartition(b"\ndata:")[2].removeprefix(b"data:")
             body = last_data.partition(b"\n")[0]
         reply: Json = json.loads(body)

@@ -10,6 +10,7 @@ from .clients import BlockingClient, BlockingHttpClient
 from .errors import ContenderError
 from .messages import Json
 
+OTHER_TOOLS = 6  # The catalog has these beside its numbered tools.
 ANSWER = {"action": "accept", "content": {"word": "yes"}}
 
 
@@ -20,11 +21,12 @@ class Scale:
     items: int  # The number of tools, and likewise of resources, templates and keys.
     size: int  # The length of a text or a blob.
     rounds: int  # The number of input requests in one call.
+    steps: int  # The number of progress notifications in one call.
     keys: list[str] = attrs.Factory(list)
 
 
 def list_tools(client: BlockingClient, scale: Scale) -> None:
-    _list(client, "tools", scale.items + 3)
+    _list(client, "tools", scale.items + OTHER_TOOLS)
 
 
 def list_resources(client: BlockingClient, scale: Scale) -> None:
@@ -45,6 +47,27 @@ def call_any_tool(client: BlockingClient, scale: Scale) -> None:
     text = messages.random_text(32)
     params = messages.tool(f"echo_{random.randrange(scale.items)}", text=text)
     messages.check_text(client.call("tools/call", params), text)
+
+
+def call_plain_function(client: BlockingClient, scale: Scale) -> None:
+    text = messages.random_text(scale.size)
+    messages.check_text(client.call("tools/call", messages.tool("echo_in_thread", text=text)), text)
+
+
+def call_with_nested_arguments(client: BlockingClient, scale: Scale) -> None:
+    lines = [{"product": "pen", "quantity": 2, "tags": ["red", "fine"]}] * scale.items
+    result = client.call("tools/call", messages.tool("total", lines=lines))
+    messages.check_text(result, str(2 * scale.items))
+
+
+def call_with_progress(client: BlockingClient, scale: Scale) -> None:
+    request = client.request("tools/call", messages.tool("count", steps=scale.steps))
+    request["params"]["_meta"]["progressToken"] = request["id"]
+    before = client.notifications
+    client.send(request)
+    messages.check_text(messages.result_of(client.receive(), request["id"]), "done")
+    if (received := client.notifications - before) != scale.steps:
+        raise ContenderError(f"{received} progress notifications came, not {scale.steps}")
 
 
 def read_any_resource(client: BlockingClient, scale: Scale) -> None:

@@ -1,12 +1,16 @@
-"""The toolset that the features suite calls, with `BENCHMARK_ITEMS` of each kind of item."""
+"""The toolset that the features suite calls, with `BENCHMARK_ITEMS` of each kind of item.
+
+With `BENCHMARK_ASYNCIO` set, its functions run as asyncio tasks.
+"""
 
 import os
 
 import attrs
 
 from openchrome_ref import Call, Toolset, elicit, param
+from openchrome_ref.asyncio import Toolset as AsyncioToolset
 
-tools = Toolset()
+tools = AsyncioToolset() if "BENCHMARK_ASYNCIO" in os.environ else Toolset()
 
 
 @attrs.frozen
@@ -22,6 +26,15 @@ class InterviewArguments:
 
     text: str
     rounds: int
+
+
+@attrs.frozen
+class OrderLine:
+    """One of the nested arguments of `total`."""
+
+    product: str
+    quantity: int
+    tags: list[str]
 
 
 @tools.tool()
@@ -45,6 +58,26 @@ async def echo_later(call: Call, args: EchoArguments) -> str:
     """Return the text as the result of a task."""
     call.detach(required=True)
     return args.text
+
+
+@tools.tool
+def echo_in_thread(text: str) -> str:
+    """Return the text, from a worker thread."""
+    return text
+
+
+@tools.tool
+async def total(lines: list[OrderLine]) -> str:
+    """Return the sum of the quantities."""
+    return str(sum(line.quantity for line in lines))
+
+
+@tools.tool
+async def count(call: Call, steps: int) -> str:
+    """Report progress for each step."""
+    for step in range(1, steps + 1):
+        await call.progress(step, steps)
+    return "done"
 
 
 @tools.resource("bench://bytes/{size}")

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -23,9 +24,21 @@ PLOT = "ms"
 PAGE_ROWS: list[Row] = []
 TARGETS: list[Target] = []
 TOOLSET = "benchmarks.servers.catalog:tools"
-INTERFACES = ["stdio", "HTTP", "both: stdio", "both: HTTP", "bridge", "embedded"]
-SMALL = Scale(items=10, size=32, rounds=1)
-LARGE = Scale(items=10_000, size=MIB, rounds=20)
+HTTP, BOTH = contenders.HTTP, [*contenders.HTTP, "--transport", "both"]
+# Each interface of the command, and its flags.
+FLAGS = {
+    "stdio": [],
+    "HTTP": HTTP,
+    "both: stdio": BOTH,
+    "both: HTTP": BOTH,
+    "bridge": HTTP,
+    "asyncio tools": HTTP,
+    "--strict": [*HTTP, "--strict"],
+    "--trace": [*HTTP, "--trace", os.devnull],
+}
+INTERFACES = [*FLAGS, "embedded"]
+SMALL = Scale(items=10, size=32, rounds=1, steps=1)
+LARGE = Scale(items=10_000, size=MIB, rounds=20, steps=1000)
 
 Operation = Callable[[BlockingClient, Scale], None]
 
@@ -34,6 +47,9 @@ OPERATIONS: dict[str, tuple[Operation, tuple[str, ...]]] = {
     "list {items:,} tools": (operations.list_tools, REVISIONS),
     "list {items:,} resources": (operations.list_resources, REVISIONS),
     "call one of {items:,} tools": (operations.call_any_tool, REVISIONS),
+    "def tool with {size:,} B": (operations.call_plain_function, (STATELESS,)),
+    "{items:,} nested arguments": (operations.call_with_nested_arguments, (STATELESS,)),
+    "progress, {steps:,} sent": (operations.call_with_progress, (STATELESS,)),
     "read one of {items:,} resources": (operations.read_any_resource, (STATELESS,)),
     "read one of {items:,} templates": (operations.read_any_template, (STATELESS,)),
     "read a blob of {size:,} B": (operations.read_blob, (STATELESS,)),
@@ -82,11 +98,12 @@ def _create_keys(path: str, count: int) -> list[str]:
 @contextlib.contextmanager
 def _open(interface: str, env: dict[str, str], scale: Scale) -> Iterator[dict[str, BlockingClient]]:
     """Start a server, and yield a client for each revision. On stdio they share the pipes."""
-    command = [*contenders.OPENCHROME, "serve", "--toolset", TOOLSET]
     if interface == "embedded":
         command = contenders.embedded("asyncio", TOOLSET)
-    elif interface != "stdio":
-        command += [*contenders.HTTP, "--transport", "both" if "both" in interface else "http"]
+    else:
+        command = [*contenders.OPENCHROME, "serve", "--toolset", TOOLSET, *FLAGS[interface]]
+    if interface == "asyncio tools":
+        env = env | {"BENCHMARK_ASYNCIO": "1"}
     with contextlib.ExitStack() as stack:
         child = stack.enter_context(spawn(command, env))
         if "stdio" not in interface:
