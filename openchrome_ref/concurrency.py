@@ -108,6 +108,15 @@ def on_trio(function: Callable[..., Awaitable[T]], *arguments: object) -> Awaita
     return trio_gateway.get()(function, *arguments)
 
 
+def checkpoint() -> Awaitable[None]:
+    """Let other tasks run, from either a trio task or an asyncio tool."""
+    if trio.lowlevel.in_trio_task():
+        return trio.lowlevel.checkpoint()
+    import asyncio  # A server with no asyncio tool never loads it.
+
+    return asyncio.sleep(0)
+
+
 @types.coroutine
 def run_eagerly(
     work: Coroutine[Any, Any, None], before_waiting: Callable[[], None] = lambda: None

@@ -12,7 +12,7 @@ import attrs
 import trio
 
 from . import input_requests, jsonrpc
-from .concurrency import on_trio, run_in_loop_thread
+from .concurrency import checkpoint, on_trio, run_in_loop_thread
 from .input_requests import InputHistory, InputRequired
 from .jsonrpc import Id, Json, without_none
 from .limits import Account
@@ -144,7 +144,8 @@ class Call:
     async def notify(self, method: str, params: Json) -> None:
         """Send a notification about this call. A client that reads slowly delays only this call."""
         if self.responder.can_stream and not self._detached():
-            await on_trio(self.responder.backpressure.drain)
+            backpressure = self.responder.backpressure
+            await (on_trio(backpressure.drain) if backpressure.queued else checkpoint())
             self.responder.send([jsonrpc.notification(method, params)])
 
     async def progress(

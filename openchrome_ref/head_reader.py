@@ -32,6 +32,9 @@ class ParsedHead(Protocol):
     @property
     def length(self) -> int | None: ...
 
+    @property
+    def raw(self) -> bytes: ...
+
     def with_values(self, headers: dict[str, str], length: int | None, raw: bytes) -> Self: ...
 
 
@@ -41,16 +44,23 @@ Head = TypeVar("Head", bound=ParsedHead)
 class KnownHead(Generic[Head]):
     """A head that h11 has accepted, in which each line is one header."""
 
-    def __init__(self, head: Head, lines: list[str]) -> None:
-        self._head, self._lines = head, lines
-        # For each line, the name that it must keep if its value changes. None forbids a change.
-        self._names: list[str | None] = [None] * len(lines)
+    def __init__(self, head: Head) -> None:
+        self._head = head
+        self._lines: list[str] = []  # These are made late, as many peers send only one head.
+        self._names: list[str | None] = []
+
+    def _split(self) -> None:
+        """For each line, find the name that it must keep if it changes. None forbids a change."""
+        head, self._lines = self._head, self._head.raw.decode("latin-1").split("\r\n")
+        self._names = [None] * len(self._lines)
         for index, name in enumerate(head.headers, 1):
             if name not in _INTERPRETED and (name != "content-length" or head.length is not None):
-                self._names[index] = lines[index].partition(":")[0]
+                self._names[index] = self._lines[index].partition(":")[0]
 
     def vary(self, raw: bytes, lines: list[str]) -> Head | None:
         """Return the head of these lines, or None if h11 must judge them."""
+        if not self._lines:
+            self._split()
         known = self._head
         headers, length = known.headers.copy(), known.length
         changed = map(operator.ne, lines, self._lines)
@@ -75,9 +85,12 @@ class HeadReader(Generic[Head]):
     def __init__(self, parse: Callable[[bytes], Head]) -> None:
         self._parse = parse
         self._known: dict[int, KnownHead[Head]] = {}  # By the number of lines.
+        self._last: Head | None = None
 
     def read(self, data: bytes) -> Head | None:
         """Return the head that `data` begins with, or None if it is incomplete."""
+        if self._last and data.startswith(self._last.raw):
+            return self._last
         if not (end := BLANK_LINE.search(data, 0, MAX_HEAD)):
             if len(data) >= MAX_HEAD:
                 raise HttpError(431, "Head too large", f"the limit is {MAX_HEAD} bytes")
@@ -87,7 +100,9 @@ class HeadReader(Generic[Head]):
         raw = data[: end.end()]
         lines = raw.decode("latin-1").split("\r\n")
         known = self._known.get(len(lines))
-        return (known and known.vary(raw, lines)) or self._parse_and_remember(raw, lines)
+        head = (known and known.vary(raw, lines)) or self._parse_and_remember(raw, lines)
+        self._last = head if len(raw) <= _MOST_BYTES else None
+        return head
 
     def _parse_and_remember(self, raw: bytes, lines: list[str]) -> Head:
         head = self._parse(raw)
@@ -96,5 +111,5 @@ class HeadReader(Generic[Head]):
         if has_one_line_each and len(lines) <= _MOST_LINES and len(raw) <= _MOST_BYTES:
             if len(self._known) >= _MOST_HEADS:
                 self._known.clear()
-            self._known[len(lines)] = KnownHead(head, lines)
+            self._known[len(lines)] = KnownHead(head)
         return head

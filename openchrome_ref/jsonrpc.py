@@ -130,7 +130,8 @@ def load(data: bytes, most_memory: float = math.inf) -> tuple[Any, int]:
 
 
 def _brackets(data: bytes) -> int:
-    return data.count(b"{") + data.count(b"[")
+    """`replace` finds a byte several times faster than `count` does."""
+    return len(data) - len(data.replace(b"{", b"").replace(b"[", b""))
 
 
 def size_of(value: Any) -> int:

@@ -1,7 +1,10 @@
 """The handler that serves toolsets. It speaks 2026-07-28, and knows no transport."""
 
+import bisect
 import functools
-from collections.abc import Awaitable, Callable, Sequence
+import itertools
+import operator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import cast
 
 import trio
@@ -24,6 +27,7 @@ from .toolset import Kind, Toolset, refuse_repeats, server_info
 from .translate import tool_error
 
 MAX_COMPLETIONS = 100
+_ORDER = operator.attrgetter("order")
 CAPABILITIES = {
     "tools": {"listChanged": True},
     "prompts": {"listChanged": True},
@@ -113,12 +117,15 @@ class Server:
                 return None if self._selection.withholds(kind, item) else item
         return None
 
-    def visible(self, kind: Kind, call: Call) -> list[Item]:
-        """Return the items that the caller's scopes allow, in the order of their declaration."""
-        items = [item for each in self._toolsets for item in list(each.items[kind].values())]
-        items = [item for item in items if not self._selection.withholds(kind, item)]
-        scopes = call.principal.scopes
-        return sorted((item for item in items if item.scope in scopes), key=lambda item: item.order)
+    def visible(self, kind: Kind, call: Call, after: int = 0) -> Iterator[Item]:
+        """Yield the items that the caller may see, in the order of their declaration."""
+        items: list[Item] = []
+        for toolset in self._toolsets:
+            items += toolset.items[kind].values()
+        items.sort(key=_ORDER)
+        for item in items[bisect.bisect(items, after, key=_ORDER) :]:
+            if call.principal.may(item.scope) and not self._selection.withholds(kind, item):
+                yield item
 
     async def _discover(self, call: Call) -> Json:
         instructions = "\n\n".join(
@@ -134,11 +141,10 @@ class Server:
         label, _, position = expect(call.params, "cursor", str, f"{kind}-0").partition("-")
         if label != kind or not (position.isascii() and position.isdigit() and len(position) < 20):
             raise jsonrpc.invalid_params("'cursor' is not one of this list's")
-        last = int(position)
-        remaining = [item for item in self.visible(kind, call) if item.order > last]
-        page = remaining[: self._settings.page_size]
+        remaining = self.visible(kind, call, after=int(position))
+        page = list(itertools.islice(remaining, self._settings.page_size))
         result: Json = {kind: [item.listing for item in page]}
-        if len(page) < len(remaining):
+        if next(remaining, None):
             result["nextCursor"] = f"{kind}-{page[-1].order}"
         result["cacheScope"] = "private" if kind == "tools" else "public"  # Tools vary by scope.
         return result

@@ -4,6 +4,8 @@ The methods that 2026-07-28 dropped are answered here. When the handler returns 
 its input requests go to the client as real requests, and the call runs again with the answers.
 """
 
+from collections.abc import Awaitable
+
 import attrs
 import trio
 
@@ -40,30 +42,33 @@ class LegacyMethods:
         self._handler = handler
         self._tiers = Tiers(handler, first_tier)
 
-    async def result(self, call: LegacyCall, session: Session | None) -> Json:
+    def result(self, call: LegacyCall, session: Session | None) -> Awaitable[Json]:
         if call.method in LEGACY_METHODS:
-            return await self._legacy_method(call, session)
+            return self._legacy_method(call, session)
         if call.method in STATELESS_METHODS or call.method.startswith("tasks/"):
             raise jsonrpc.not_found(call.method)
-        try:
-            if session or call.transport == "stdio":
-                return await self._run_rounds(call, session)
-            with trio.move_on_after(SESSIONLESS_TIME):
-                return await self._run_rounds(call, None)
-        except jsonrpc.RevisedError as error:
-            raise translate.error(error, call.method, call.revision) from None
+        if session or call.transport == "stdio":
+            return self._run_rounds(call, session)
+        return self._run_without_session(call)
+
+    async def _run_without_session(self, call: LegacyCall) -> Json:
+        with trio.move_on_after(SESSIONLESS_TIME):
+            return await self._run_rounds(call, None)
         cause = f"A call with no session may take {SESSIONLESS_TIME} s: send initialize first"
         raise RpcError(jsonrpc.TIMED_OUT, cause)
 
     async def _run_rounds(self, call: LegacyCall, session: Session | None) -> Json:
         first_params = call.params
         for _ in range(MAX_ROUNDS):
-            result = await self._tiers.handle(call, session)
-            if result.get("resultType") != "input_required":
-                return result
-            requests = result.get("inputRequests") or {}
-            # A client without a session has declared no capability, so it is never asked.
-            input_requests.require_capabilities(requests.values(), call.capabilities)
+            try:
+                result = await self._tiers.handle(call, session)
+                if result.get("resultType") != "input_required":
+                    return result
+                requests = result.get("inputRequests") or {}
+                # A client without a session has declared no capability, so it is never asked.
+                input_requests.require_capabilities(requests.values(), call.capabilities)
+            except jsonrpc.RevisedError as error:
+                raise translate.error(error, call.method, call.revision) from None
             answers = await _ask_client(session, call, requests) if session else {}
             if isinstance(answers, RpcError):
                 if call.method == "tools/call":

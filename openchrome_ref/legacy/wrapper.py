@@ -86,10 +86,10 @@ class LegacyWrapper:
         if isinstance(responder, HttpResponder):
             self._streams.prepare_post(responder, session, slow=True)
         if is_batch:
-            serve_member = functools.partial(self._serve, envelope, session, revision)
+            serve_member = functools.partial(self._serve_member, envelope, session, revision)
             await batches.serve(value, responder, serve_member)
-        else:
-            await self._serve(envelope, session, revision, value, responder)
+        elif call := self._read_call(envelope, session, revision, value, responder):
+            await self._dispatcher.run(call, value, self._answer)
 
     def _refuse(
         self, error: RpcError, value: Any, envelope: Envelope, responder: Responder
@@ -101,7 +101,7 @@ class LegacyWrapper:
         elif dispatch.parse_or_refuse(value, responder, revision):
             dispatch.refuse_request(error, jsonrpc.request_id(value), envelope, responder, revision)
 
-    async def _serve(
+    async def _serve_member(
         self,
         envelope: Envelope,
         session: Session | None,
@@ -109,16 +109,28 @@ class LegacyWrapper:
         value: Any,
         responder: Responder,
     ) -> None:
+        if call := self._read_call(envelope, session, revision, value, responder):
+            await self._dispatcher.run(call, value, self._answer)
+
+    def _read_call(
+        self,
+        envelope: Envelope,
+        session: Session | None,
+        revision: Revision,
+        value: Any,
+        responder: Responder,
+    ) -> LegacyCall | None:
+        """Return the call that a message makes. If it makes none, end its exchange."""
         responder = self._dispatcher.traced(value, envelope, responder, revision)
         message = dispatch.parse_or_refuse(value, responder, revision)
         if session:
             session.touch()
         if type(message) is Request:
-            call = _build_call(message, envelope, responder, revision, session)
-            return await self._dispatcher.run(call, value, self._answer)
+            return _build_call(message, envelope, responder, revision, session)
         if type(message) is Response and session:
             session.take_response(message)
         responder.reply(None, status=202)
+        return None
 
     async def _answer(self, call: Call) -> None:
         assert isinstance(call, LegacyCall)
