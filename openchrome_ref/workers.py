@@ -15,6 +15,7 @@ Job = Coroutine[Any, Any, None]
 Cancel = Callable[[], None]
 
 _MAX_SPARE = 64  # Workers that are kept although they have nothing to do.
+_SPARE_TIME = 2  # Seconds, after which they are no longer kept.
 
 
 class JobSource(Protocol):
@@ -38,7 +39,8 @@ class Workers:
         self._source = source
         self._spare = trio.lowlevel.ParkingLot()
         self._one_is_waiting = False
-        self._input_ended = False
+        self._keeps_spares = False
+        self._input_ended = trio.Event()
 
     async def run(self) -> None:
         """Return when the input and every job have ended."""
@@ -58,11 +60,11 @@ class Workers:
             while not is_cancelled:
                 if job := self._source.next_job(cancel):
                     await run_eagerly(job, self._hand_over)
-                elif self._input_ended:
+                elif self._input_ended.is_set():
                     return
                 elif not self._one_is_waiting:
                     await self._wait_for_input()
-                elif len(self._spare) < _MAX_SPARE:
+                elif self._keeps_spares and len(self._spare) < _MAX_SPARE:
                     await self._spare.park()
                 else:
                     return
@@ -71,13 +73,21 @@ class Workers:
     async def _wait_for_input(self) -> None:
         self._one_is_waiting = True
         if not await self._source.wait_for_input():
-            self._input_ended = True
-            self._spare.unpark_all()
+            self._input_ended.set()
         self._one_is_waiting = False
 
     def _hand_over(self) -> None:
         """Wake two workers if several jobs are left, so that many slow jobs start in few turns."""
+        if not self._keeps_spares:
+            self._keeps_spares = True
+            self._nursery.start_soon(self._dismiss_spares_later)
         if not self._one_is_waiting:
             for _ in range(2 if len(self._source.arrived) > 1 else 1):
                 if not self._spare.unpark():
                     self._nursery.start_soon(self._work)
+
+    async def _dismiss_spares_later(self) -> None:
+        with trio.move_on_after(_SPARE_TIME):
+            await self._input_ended.wait()
+        self._keeps_spares = False
+        self._spare.unpark_all()
