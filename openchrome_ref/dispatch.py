@@ -30,7 +30,8 @@ _HTTP_STATUS = {
     jsonrpc.MISSING_CAPABILITY: 400,
     jsonrpc.UNSUPPORTED_VERSION: 400,
 }
-_OLDER_NAMES = {None, *REVISIONS} - {LATEST.name}
+# A header with any other version takes the stateless path, which refuses those it does not know.
+_LEGACY_OR_ABSENT = {None, *REVISIONS} - {LATEST.name}
 
 
 class Fallback(Protocol):
@@ -64,19 +65,21 @@ class CallsInFlight:
     """The calls that are being answered, so that they can be cancelled."""
 
     def __init__(self) -> None:
-        # By their owner's id. Each has the error that its client gets if it is cancelled, if any.
-        self._calls: dict[str, dict[Call, RpcError | None]] = collections.defaultdict(dict)
+        self._calls: dict[str, dict[Call, None]] = collections.defaultdict(dict)  # By owner's id.
+        self._cancelled: dict[Call, RpcError | None] = {}  # With the error for its client, if any.
         self.finished = 0
 
     def add(self, call: Call) -> None:
         self._calls[call.owner.id][call] = None
 
     def remove(self, call: Call) -> RpcError | None:
+        """Forget a call. Return the error with which it was cancelled, if there is one."""
         self.finished += 1
         calls = self._calls[call.owner.id]
-        if len(calls) == 1:
+        del calls[call]
+        if not calls:
             del self._calls[call.owner.id]
-        return calls.pop(call)
+        return self._cancelled.pop(call, None)
 
     def of(self, owner: Owner) -> list[Call]:
         return list(self._calls.get(owner.id, ()))
@@ -86,13 +89,13 @@ class CallsInFlight:
         return [call for call in every_call if call.envelope.transport == transport]
 
     def cancel(self, call: Call, error: RpcError | None = None) -> None:
-        if call in (calls := self._calls.get(call.owner.id, {})):
-            calls[call] = error
+        if call in self._calls.get(call.owner.id, {}):
+            self._cancelled.setdefault(call, error)
             call.responder.cancel()
 
     def cancel_by_id(self, calls: Iterable[Call], id: object) -> None:
         for call in calls:
-            if call.id == id and id is not None:
+            if call.id == id and type(id) in (str, int, float):
                 self.cancel(call)
 
 
@@ -115,7 +118,7 @@ class Dispatcher:
         self._serves_stateless = LATEST.name in self.served
         self._subscriptions = Subscriptions(handler)
         self._fallback: Fallback | None = None
-        self._stdio_was_stateless: set[bool] = set()  # For each request so far.
+        self._stdio_is_stateless: bool | None = None  # Whether all its requests were, if any came.
         self.closed_transports: set[str] = set()
 
     # From bytes to a call
@@ -141,7 +144,7 @@ class Dispatcher:
             responder = self.trace.watch(value, envelope, responder, LATEST)
         request = parse_or_refuse(value, responder, LATEST)
         if type(request) is not Request:  # A stateless server never awaits a response.
-            responder.reply(None, status=202)
+            responder.reply(None, status=202)  # After a refusal, this does nothing.
             return None
         try:
             return self._build_call(request, envelope, responder)
@@ -152,7 +155,7 @@ class Dispatcher:
     def _is_stateless(self, value: Any, envelope: Envelope) -> bool:
         if not self._serves_stateless:
             return False
-        if envelope.version not in _OLDER_NAMES:
+        if envelope.version not in _LEGACY_OR_ABSENT:
             return True
         method = value.get("method") if type(value) is dict else None
         stateless = type(method) is str and (
@@ -161,8 +164,8 @@ class Dispatcher:
         if envelope.transport == "stdio":
             if not (method and "id" in value):
                 # Only requests must name their revision. Other messages follow the pipe's requests.
-                return stateless or self._stdio_was_stateless == {True}
-            self._stdio_was_stateless.add(stateless)
+                return stateless or self._stdio_is_stateless is True
+            self._stdio_is_stateless = stateless and self._stdio_is_stateless is not False
         return stateless
 
     def fallback(self) -> Fallback:
@@ -181,7 +184,7 @@ class Dispatcher:
         meta = jsonrpc.expect(request.params, "_meta", dict, {})
         capabilities = {}
         if request.id is not None:
-            if not meta.get(VERSION_KEY) == envelope.version == LATEST.name:
+            if meta.get(VERSION_KEY) != LATEST.name or envelope.version != LATEST.name:
                 self._check_version(request, meta.get(VERSION_KEY), envelope)
             capabilities = meta.get(revisions.CAPABILITIES_KEY)
             if type(capabilities) is not dict and capabilities != []:
@@ -241,9 +244,10 @@ class Dispatcher:
         finally:
             if quota:
                 quota.give()
-            if error := self.in_flight.remove(call) or error:
+            cancelled_with = self.in_flight.remove(call)
+            if error := cancelled_with or error:
                 refuse_request(error, call.id, call.envelope, call.responder, call.revision)
-            if not replied:  # This is a notification, or the client cancelled the call.
+            elif not replied:  # This is a notification, or the client cancelled the call.
                 call.responder.reply(None, status=202 if call.id is None else 200)
 
     def _admit(self, call: Call) -> limits.Quota:
@@ -302,7 +306,7 @@ class Dispatcher:
             revision = self.fallback().revision_of(envelope)
         refuse(error, None, self.traced(data, envelope, responder, revision), revision)
 
-    # Endings. The runner and the transports call the first four in this order.
+    # Endings. The runner calls the first three at shutdown, and stdio calls some when stdin ends.
 
     def close_to_requests(self, transport: str) -> None:
         self.closed_transports.add(transport)

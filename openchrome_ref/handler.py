@@ -137,7 +137,7 @@ class Call:
     def forget_request(self) -> None:
         """Free what the client sent. A call that streams for days has no more use for it."""
         self.params.clear()
-        self.capabilities = self.client = self.params
+        self.capabilities, self.client = {}, {}
 
     # Notifications
 

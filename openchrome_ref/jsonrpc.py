@@ -12,8 +12,8 @@ Json = dict[str, Any]
 Id = str | int
 
 MAX_MESSAGE = 10 * 1024 * 1024
-SHORT = 4096  # Bytes. A message up to this length is not measured, but assumed to be wasteful.
-_SHORT_GROWTH = 24
+SHORT = 4096  # Bytes. The memory of a message up to this length is not measured.
+_SHORT_GROWTH = 24  # It is taken to be this many times the length.
 MAX_DEPTH = 128  # Real schemas stay far below this, and Python's encoder fails far above it.
 
 PARSE_ERROR = -32700

@@ -109,7 +109,7 @@ class Runner:
                 try:
                     await self._stop.wait()
                 finally:
-                    self._stop.set()  # This turns a cancellation into an orderly shutdown.
+                    self._stop.set()  # `_run_tree` is shielded, so this is how a cancel reaches it.
         except* Exception as group:
             failure = failures.unwrap(group)
         else:

@@ -244,7 +244,7 @@ class Server:
         return {"completion": {"values": shown, "total": len(values), "hasMore": shown != values}}
 
     def _run_of(self, item: Item) -> ToolsetRun:
-        """A wrapper's own tool belongs to no running toolset, and so has no lifespan."""
+        """The legacy `expand_tools` belongs to no running toolset, and so has no lifespan."""
         return self._runs.get(item.toolset) or ToolsetRun()
 
     def _restore_inputs(self, call: Call) -> None:

@@ -34,7 +34,8 @@ class StdioTransport:
         self._stdin, self._stdout = fds
         self._can_poll = is_pipe(self._stdin) or os.isatty(self._stdin)  # A file is always ready.
         self._splitter = lines.LineSplitter()
-        self.arrived: collections.deque[bytes | None] = collections.deque()  # Lines.
+        # The lines that wait to be answered. None stands for a line that was too long.
+        self.arrived: collections.deque[bytes | None] = collections.deque()
         self._held: list[bytes] = []
         self._at_eof = False
         self._all_read = trio.Event()

@@ -89,7 +89,7 @@ class Endpoint:
                 envelope,
                 responder,
             )
-        except RpcError as error:
+        except RpcError as error:  # The body could not be read.
             self._dispatcher.refuse_unreadable(error, envelope, responder)
 
 
@@ -196,13 +196,14 @@ class HttpResponder:
         if self._replied:
             return
         self._replied, self.can_stream = True, False
-        if not self._stream and (status != 200 or (message and self.accept.json)):
+        can_be_json = status != 200 or (message and self.accept.json)
+        if can_be_json and not self._stream:
             if retry_after:
                 self.request.add_headers((("Retry-After", str(retry_after)),))
             self.request.respond(status, JSON if message else (), message or b"")
         elif message:
             self.open_stream().send([message])
-        # A cancelled call gets no response. Its stream just ends, or it has no content.
+        # A cancelled call gets no response: an empty stream with nothing to resume, or no content.
         elif self.accept.sse:
             self._stream = self._stream or SseStream(self.request, self._keepalive)
         elif not self._stream:

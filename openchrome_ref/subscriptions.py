@@ -2,8 +2,8 @@
 
 One task writes to all listeners, and it never waits for any of them. When a client reads too
 slowly, its events gather in its listener's backlog. An event only says that something changed,
-so a full backlog can keep just the latest event of each topic. A slow client therefore misses no
-change, costs bounded memory, and delays nobody.
+so of the events that do not fit, the latest of each topic is enough. A slow client therefore misses
+no change, costs bounded memory, and delays nobody.
 """
 
 import itertools
@@ -23,7 +23,7 @@ from .revisions import SUBSCRIPTION_KEY
 BACKLOG = 10_000  # Events that wait for one listener before repeats are merged.
 BACKLOG_BYTES = 8 * 1024 * 1024
 _EVENTS_IN_A_WRITE = 256  # This is also the backlog of a listener that has no stream.
-_LISTENERS_IN_A_TURN = 256  # After writing to this many, the fan-out lets other tasks run.
+_WRITES_IN_A_TURN = 256  # After this many, the fan-out lets other tasks run.
 
 _kind_of = operator.attrgetter("topic", "tenant")
 _bytes_of = operator.attrgetter("plain")
@@ -70,7 +70,7 @@ class Subscriptions:
 
 
 class Backlog:
-    """Events in order. When it is full, it keeps only the latest event of each topic and tenant."""
+    """Events in order. When it is full, a further event replaces the last one of its kind."""
 
     def __init__(self, memory: Budget) -> None:
         self.events: list[Event] = []
@@ -79,6 +79,7 @@ class Backlog:
 
     def add(self, events: Sequence[Event], bound: int = BACKLOG) -> None:
         is_full = self._overflow or self._size > BACKLOG_BYTES or not self._memory.can_keep(0)
+        # The overflow is written after `events`, so an empty backlog always has room.
         room = 0 if is_full and self.events else max(bound - len(self.events), 0)
         self._append(events[:room])
         for event in events[room:]:
@@ -92,9 +93,9 @@ class Backlog:
             self._overflow = {}
         return taken
 
-    def clear(self) -> None:
-        self._overflow = {}
-        self.take(len(self.events))
+    def take_all(self) -> list[Event]:
+        taken = self.take(len(self.events))
+        return taken + self.take(len(self.events))  # The second part is the overflow.
 
     def _append(self, events: Sequence[Event]) -> None:
         self.events += events
@@ -150,22 +151,22 @@ class Listener:
             self._write(self.stream, self._backlog.take(_EVENTS_IN_A_WRITE))
 
     def _write(self, stream: MessageStream, events: Sequence[Event]) -> None:
-        id = self._encoded_id
+        id = self._encoded_id  # An event is encoded in two halves, and the id goes between them.
         stream.send([id.join(event.halves) if id else event.plain for event in events])
 
     async def catch_up(self) -> None:
         """Wait until this listener has been offered every event published so far."""
         if self._fanout:
-            await self._fanout.wait_idle()
+            await self._fanout.catch_up()
 
     def flush(self) -> None:
         """Queue the whole backlog on the stream, however far behind the client is."""
-        while self.stream and self._backlog.events:
-            self._write(self.stream, self._backlog.take(BACKLOG))
+        if self.stream and self._backlog.events:
+            self._write(self.stream, self._backlog.take_all())
 
     def close(self) -> None:
         self.stream, self._is_closed = None, True
-        self._backlog.clear()
+        self._backlog.take_all()
         if self._fanout:
             self.subscribe(self._fanout, {})
 
@@ -177,8 +178,11 @@ class Fanout:
         self.listeners: dict[Topic, dict[Listener, None]] = {}
         self._on_topics_changed = on_topics_changed
         self._published = Backlog(Budget("bytes of events", 2 * BACKLOG_BYTES))
-        self._has_work, self._idle = trio.Event(), trio.Event()
-        self._idle.set()
+        self._has_work = trio.Event()
+        # Events are delivered in rounds. Each of these is set when its round has ended.
+        self._this_round, self._next_round = trio.Event(), trio.Event()
+        self._this_round.set()
+        self._writes_in_turn = 0
         self._thread, self._loop = threading.get_ident(), trio.lowlevel.current_trio_token()
 
     def update(self, listener: Listener, add: set[Topic], remove: set[Topic]) -> None:
@@ -202,30 +206,31 @@ class Fanout:
             return
         self._published.add((event,))
         self._has_work.set()
-        if self._idle.is_set():
-            self._idle = trio.Event()
 
-    async def wait_idle(self) -> None:
-        await self._idle.wait()
+    async def catch_up(self) -> None:
+        await (self._next_round if self._published.events else self._this_round).wait()
 
     async def run(self) -> None:
         try:
             while True:
                 await self._has_work.wait()
-                while self._published.events:
-                    # Consecutive events of one kind reach a listener in one write.
-                    for _, events in itertools.groupby(self._published.take(BACKLOG), _kind_of):
-                        await self._deliver(list(events))
                 self._has_work = trio.Event()
-                self._idle.set()
+                self._this_round, self._next_round = self._next_round, trio.Event()
+                # Consecutive events of one kind reach a listener in one write.
+                for _, events in itertools.groupby(self._published.take_all(), _kind_of):
+                    await self._deliver(list(events))
+                self._this_round.set()
         finally:
-            self._idle.set()
+            self._this_round.set()
+            self._next_round.set()
 
     async def _deliver(self, events: list[Event]) -> None:
         topic, tenant = _kind_of(events[0])
-        turn = max(_LISTENERS_IN_A_TURN // (1 + len(events) // 16), 1)  # Long writes take longer.
-        for count, listener in enumerate(list(self.listeners.get(topic, ())), 1):
+        weight = 1 + len(events) // 16  # A long write counts as several.
+        for listener in list(self.listeners.get(topic, ())):
             if tenant is None or tenant == listener.tenant:
                 listener.offer(events)
-            if count % turn == 0:
+            self._writes_in_turn += weight
+            if self._writes_in_turn >= _WRITES_IN_A_TURN:
+                self._writes_in_turn = 0
                 await trio.lowlevel.checkpoint()

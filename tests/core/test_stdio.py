@@ -174,3 +174,11 @@ def test_the_pipe_goes_on_after_calls_that_end_badly(servers):
     with pytest.raises(wire.Refused, match="Unknown session"):
         client.tools()
     assert client.handshake().text("sleep", seconds=0)
+
+
+def test_true_does_not_cancel_the_request_whose_id_is_one(servers):
+    client = servers.stdio()
+    call = client.message("tools/call", name="sleep", arguments={"seconds": 0.2}) | {"id": 1}
+    client.send(call)
+    client.notify("notifications/cancelled", requestId=True)
+    assert json.loads(client.process.lines.get(timeout=30))["id"] == 1

@@ -9,7 +9,7 @@ import wire
 from openchrome_ref import subscriptions
 from openchrome_ref.events import Event
 from openchrome_ref.limits import Budget
-from openchrome_ref.writer import Writer
+from openchrome_ref.writer import Backpressure, Writer
 
 
 class Sink:
@@ -55,6 +55,48 @@ async def test_a_stalled_listener_misses_no_change_and_slows_nobody(nursery, moc
     mock_clock.jump(31)
     await trio.testing.wait_all_tasks_blocked()
     assert [sink.lost for sink in (quick, slow, dead)] == [False, False, True]
+
+
+class CountingStream:
+    def __init__(self):
+        self.backpressure, self.count = Backpressure(), 0
+
+    def send(self, messages):
+        self.count += len(messages)
+
+
+def listeners_of(hub, count):
+    for _ in range(count):
+        listener = subscriptions.Listener("tenant", Budget("bytes", 1 << 30))
+        listener.subscribe(hub, {"toolsListChanged": True, "promptsListChanged": True})
+        listener.attach(CountingStream())
+        yield listener
+
+
+async def test_events_of_alternating_topics_let_other_tasks_run(nursery):
+    hub = subscriptions.Fanout()
+    first, *_ = listeners_of(hub, 100)
+    for kind in ["tools", "prompts"] * 50:
+        hub.publish(Event.of(f"notifications/{kind}/list_changed"))
+    nursery.start_soon(hub.run)
+    while not first.stream.count:
+        await trio.lowlevel.checkpoint()
+    assert first.stream.count < 10
+
+
+async def test_a_listener_catches_up_although_events_keep_coming(nursery):
+    hub = subscriptions.Fanout()
+    *_, last = listeners_of(hub, 1000)
+
+    async def publish():
+        for _ in range(100):
+            hub.publish(Event.of(wire.LIST_CHANGED))
+            await trio.lowlevel.checkpoint()
+
+    hub.publish(Event.of(wire.LIST_CHANGED))
+    nursery.start_soon(hub.run), nursery.start_soon(publish)
+    await last.catch_up()
+    assert 0 < last.stream.count < 50
 
 
 @pytest.mark.parametrize("revision", wire.ERAS)
