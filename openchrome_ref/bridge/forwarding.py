@@ -2,15 +2,17 @@
 
 import functools
 
-from .. import jsonrpc, limits, translate
+from .. import input_requests, jsonrpc, translate
 from ..client.connection import ClientConnection
 from ..client.errors import ConnectionOutdated
+from ..client.rounds import needs_input, wait_until_ready
 from ..client.tasks import follow_task
 from ..client.validation import member
 from ..handler import Call
 from ..jsonrpc import INVALID_PARAMS, Json, RpcError
-from . import tenancy
+from . import tenancy, url_elicitation
 from .held_calls import HeldCall, HeldCalls
+from .nulls import without_nulls
 from .pool import HostUpstream
 from .relay import (
     INPUT_CAPABILITIES,
@@ -20,6 +22,8 @@ from .relay import (
     can_retry_with_input,
     translate_input_request,
 )
+
+_KNOWN_RESULTS = tenancy.READING_METHODS | {"tools/call"}
 
 
 class ForwardedRequest:
@@ -41,12 +45,16 @@ class ForwardedRequest:
         call = self._call
         if call.method.startswith("tasks/"):
             self._check_task_request(connection)
+        if "inputResponses" in self._params and connection.revision.legacy:
+            url_elicitation.refuse_if_declined(call)
         if self._host.session or connection.revision.stateless:
             # These need no turn. A session takes the input requests of all its calls, and a
             # stateless upstream's input requests are part of a call's result.
             result = await self._check_and_send(connection, self._new_relay())
+            if needs_input(result) and call.revision.legacy:
+                result = await self._wait_until_ready(result)
         elif self._must_hold():
-            held = HeldCall(call)
+            held = HeldCall(call, self._host.roots)
             send = functools.partial(self._send_in_turn, connection, held)
             return await self._held_calls.start(call, held, send)
         else:
@@ -74,6 +82,17 @@ class ForwardedRequest:
 
     # Sending
 
+    async def _wait_until_ready(self, result: Json) -> Json:
+        """A legacy host cannot be told to come back later, so the bridge asks again for it."""
+
+        async def send(params: Json) -> Json:
+            self._params = params
+            connection = await self._host.connect(self._call)
+            return await self._check_and_send(connection, self._new_relay())
+
+        upstream = self._host.connector.upstream
+        return await wait_until_ready(upstream, send, self._params, result)
+
     async def _send_in_turn(self, connection: ClientConnection, relay: Relay) -> Json:
         with self._host as host:  # A held call outlives the request that began it.
             alone = self._must_run_alone(connection, relay)
@@ -82,9 +101,14 @@ class ForwardedRequest:
                 connection = await host.connect(self._call)  # It may have changed in the meantime.
                 if alone:
                     await connection.wait_for_cancelled_calls()
+                if host.roots.are_wanted and self._may_give_roots(relay):
+                    await host.roots.fetch(connection, relay)
                 return await self._check_and_send(connection, relay)
             finally:
                 host.turns.release()
+
+    def _may_give_roots(self, relay: Relay) -> bool:
+        return isinstance(relay, HeldCall) and self._call.can_ask(input_requests.roots())
 
     def _must_run_alone(self, connection: ClientConnection, relay: Relay) -> bool:
         """Whether the call wants messages that could not be told from another call's."""
@@ -117,7 +141,10 @@ class ForwardedRequest:
                 raise host.guard.report(connection.upstream.name)
         if call.method not in tenancy.READING_METHODS:
             host.guard.note_call()
-        return await connection.request(call.method, params, relay)
+        result = await connection.request(call.method, params, relay)
+        if result.get("structuredContent", ...) is None and connection.revision.legacy:
+            del result["structuredContent"]  # Only 2026-07-28 has null as a tool's output.
+        return without_nulls(result) if call.method in _KNOWN_RESULTS else result
 
     def _legacy_params(self, connection: ClientConnection) -> Json:
         call = self._call
@@ -136,6 +163,7 @@ class ForwardedRequest:
     def _checked_input_requests(self, result: Json) -> Json:
         requests = member(result, "inputRequests")
         for request in requests.values():
+            request["params"] = without_nulls(member(request, "params"))
             try:
                 translate_input_request(request, self._call.revision)
             except RpcError as error:
@@ -159,19 +187,19 @@ class ForwardedRequest:
         """Give the task to a host that has the extension. For any other host, follow it."""
         call, id = self._call, task["taskId"]
         # The operator may use a task that the bridge does not remember, but a key may not.
-        if not self._host.tasks.add(task) and not call.principal.operator:
+        if (refusal := self._host.tasks.add(task)) and not call.principal.operator:
             await (await self._host.connector.connect()).cancel_task(id)
-            raise limits.busy("Too many tasks: this one was cancelled, as --max-tasks is reached")
+            raise refusal
         if call.takes_tasks():
             return task
         if not self._must_hold():
             return await self._follow(id, self._new_relay())
-        held = HeldCall(call)
+        held = HeldCall(call, self._host.roots)
         return await self._held_calls.start(call, held, functools.partial(self._follow, id, held))
 
     async def _follow(self, id: str, relay: Relay) -> Json:
         with self._host as host:
             try:
-                return await follow_task(host.connector, id, relay)
+                return without_nulls(await follow_task(host.connector, id, relay))
             finally:
                 host.tasks.note_end(id)

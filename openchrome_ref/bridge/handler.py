@@ -21,14 +21,18 @@ from ..metrics import Metrics
 from ..revisions import LISTS, SERVER_KEY
 from ..settings import Settings
 from ..subscriptions import Listener
-from . import discovery, tenancy
+from . import discovery, tenancy, url_elicitation
 from .credentials import TenantCredentials
 from .forwarding import ForwardedRequest
 from .held_calls import HeldCalls
+from .nulls import without_nulls
 from .options import BridgeOptions
 from .pool import HostUpstream, UpstreamPool
 
 DISCOVERY_TIME = 6  # Seconds that a host's first request waits for the upstream. Hosts allow ten.
+# It waits this long for an upstream that is only slow, as it would without the bridge, because a
+# legacy host can learn the upstream's name and instructions only then.
+SLOW_DISCOVERY_TIME = 25
 _MAX_PROCESSES, _MAX_SESSIONS = 32, 1024  # The defaults of `--max-upstreams`.
 # These concern the host's session, so only a legacy upstream's session can use them.
 _SESSION_NOTIFICATIONS = ("notifications/roots/list_changed", "notifications/progress")
@@ -73,7 +77,7 @@ class Bridge:
 
     def _info_from(self, connection: ClientConnection) -> Json:
         theirs = member(member(connection.description, "_meta"), SERVER_KEY)
-        return self.info if self._has_own_name else self.info | theirs
+        return self.info if self._has_own_name else without_nulls(self.info | theirs)
 
     # Requests
 
@@ -90,13 +94,15 @@ class Bridge:
             except ConnectionOutdated:  # The request did not run, so it can be tried once more.
                 return await self._forward(call, received_at)
         except ClientError as error:
+            if result := url_elicitation.as_input_required(call, error):
+                return result
             raise self._error_for_host(call, error) from None
 
     async def _forward(self, call: Call, received_at: float) -> Json:
         params = call.params if call.principal.operator else self._states.unbind(call)
         with await self._pool.find(call) as host:
             if host.awaits_initialize:
-                await host.wait_for_initialize(2 * DISCOVERY_TIME)
+                await host.wait_for_initialize(SLOW_DISCOVERY_TIME + DISCOVERY_TIME)
             connection = await self._connect(host, call)
             is_assumed_list = self._assumed_capabilities and call.method in LISTS
             if is_assumed_list and connection.offers(call.method.partition("/")[0]) is None:
@@ -113,26 +119,32 @@ class Bridge:
         # These two codes would blame the host's request for what happened on the other side.
         if error.code in (jsonrpc.HEADER_MISMATCH, jsonrpc.UNSUPPORTED_VERSION):
             return self._upstream.failure(f"refused the request: {error}")
-        return translate.error(tenancy.visible_error(call, error), call.method, call.revision)
+        visible = url_elicitation.with_urls(call, tenancy.visible_error(call, error))
+        return translate.error(visible, call.method, call.revision)
 
     async def _discover(self, call: Call) -> Json:
         """Describe the upstream. If it does not answer in time, let the host start without it."""
         cause, host = f"The upstream {self._upstream.name} has not answered yet", None
-        with trio.move_on_after(DISCOVERY_TIME):
-            try:
+        deadline = trio.current_time() + SLOW_DISCOVERY_TIME
+        try:
+            with trio.move_on_after(DISCOVERY_TIME):
                 with (host := await self._pool.find(call)):
-                    connection = await self._connect(host, call)
-            except ClientError as error:
-                cause = error.message
-            else:
-                capabilities = discovery.capabilities_of(connection)
-                meta = {SERVER_KEY: self._info_from(connection)}
-                return connection.description | {"capabilities": capabilities, "_meta": meta}
+                    return self._description_of(await self._connect(host, call))
+            while host and host.connector.is_only_slow and trio.current_time() < deadline:
+                with trio.move_on_after(1), host:
+                    return self._description_of(await self._connect(host, call))
+        except ClientError as error:
+            cause = error.message
         log.warning("%s; the host goes on without it for now", cause)
         self._assumed_capabilities = True
         if host:
             host.subscriptions.note_gap()
         return discovery.ASSUMED_DESCRIPTION
+
+    def _description_of(self, connection: ClientConnection) -> Json:
+        capabilities = discovery.capabilities_of(connection)
+        meta = {SERVER_KEY: self._info_from(connection)}
+        return without_nulls(connection.description | {"capabilities": capabilities, "_meta": meta})
 
     async def mirrored_arguments(self, call: Call) -> Json:
         try:

@@ -19,10 +19,12 @@ from ..input_requests import OpenInputRequests, StateSigner
 from ..jsonrpc import INVALID_PARAMS, Json, Request, RpcError, expect
 from ..settings import Settings
 from .relay import INPUT_METHODS, Relay
+from .roots import DeferredRoots
 from .tenancy import binding_of
 
 Work = Callable[[], Awaitable[Json]]
 
+_HELD_CALL_COST = 8 * 1024  # Bytes of memory for a held call, besides its messages.
 _GATHER_TIME = 0.05  # Seconds for input requests that were sent together to arrive.
 
 
@@ -33,8 +35,10 @@ class HeldCall(Relay):
     and a retry can answer only the requests of the round before it.
     """
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: Call, roots: DeferredRoots) -> None:
         super().__init__(call)
+        self._roots, self._memory = roots, call.envelope.account.memory
+        self._size = 0  # Bytes of its tenant's memory that it keeps until it ends.
         self.principal = call.principal
         self.round = 0
         self._method = call.method
@@ -63,13 +67,28 @@ class HeldCall(Relay):
         """Do the work, and keep its outcome until the host has it or the hold time is over."""
         with self._scope:
             try:
-                self._outcome = await failures.capture(work, self._method, self.principal)
+                outcome = await failures.capture(work, self._method, self.principal)
+                self._outcome = outcome if self._call else self._kept(outcome)
             finally:
                 for scope in self._asking:
                     scope.cancel()
             self._on_change()
             await trio.sleep_forever()
+        self._memory.give(self._size)
         self._on_change()
+
+    def _keep(self, size: int) -> None:
+        self._memory.keep(size)
+        self._size += size
+
+    def _kept(self, outcome: Json | RpcError) -> Json | RpcError:
+        """Count an outcome that must wait for the host's retry."""
+        try:
+            self._keep(jsonrpc.size_of(outcome if isinstance(outcome, dict) else outcome.to_json()))
+        except RpcError:
+            cause = "The call ran, but --max-memory left its result no room"
+            return RpcError(jsonrpc.NO_ROOM, cause)
+        return outcome
 
     async def answer(self, request: Request) -> Json:
         if request.method not in INPUT_METHODS:
@@ -83,6 +102,8 @@ class HeldCall(Relay):
         if key == name and key in self._advance_answers and not self.round:
             with contextlib.suppress(RpcError):
                 return input_requests.checked_answer(key, translated, self._advance_answers[key])
+        size = jsonrpc.size_of(translated)
+        self._memory.keep(size)
         with trio.CancelScope() as scope:
             self._asking.add(scope)
             try:
@@ -90,6 +111,9 @@ class HeldCall(Relay):
                     return dict((await self._inputs.ask({key: translated}))[key])
             finally:
                 self._asking.remove(scope)
+                self._memory.give(size)
+        if request.method == "roots/list" and not self.round:  # It may not concern this call.
+            return await self._roots.answer()
         raise RpcError(jsonrpc.TIMED_OUT, "The host did not answer")
 
     # The host's side
@@ -114,7 +138,10 @@ class HeldCall(Relay):
         """Return the call's result, or `input_required` and then wait that long for a retry."""
         try:
             await self._wait_for_outcome_or_input()
-        except trio.Cancelled:
+            if self._call and self._outcome is None and not (self.has_ended or self.round):
+                # From now on, the params outlive their request.
+                self._keep(_HELD_CALL_COST + jsonrpc.size_of(self._call.params))
+        except (trio.Cancelled, RpcError):
             self.end()
             raise
         finally:

@@ -23,6 +23,7 @@ from ..subscriptions import Fanout
 from .credentials import TenantCredentials
 from .host import session_of
 from .relay import INPUT_CAPABILITIES, SessionRelay, StatelessOwner
+from .roots import DeferredRoots
 from .state_loss import StateLossGuard
 from .tasks import StartedTasks
 from .turns import Turns
@@ -48,12 +49,15 @@ class HostUpstream:
     ) -> None:
         self.principal, self.transport = call.principal, call.transport
         self.session = session_of(call)
-        self._owner = SessionRelay(self.session) if self.session else StatelessOwner(call)
+        self.roots = DeferredRoots(self._callers)
+        session = self.session
+        self._owner = SessionRelay(session) if session else StatelessOwner(call, self.roots)
         self.fanout = Fanout(self._on_new_topics)
         self._client = Client(upstream)
         self._client.start(nursery, self._owner, self.fanout)
         self.connector, self.subscriptions = self._client.connector, self._client.subscriptions
-        self.guard, self.turns, self.tasks = guard, Turns(), StartedTasks(settings)
+        self.guard, self.turns = guard, Turns()
+        self.tasks = StartedTasks(settings, call.envelope.account.memory)
         self._initialize_answered = trio.Event()
         self.log_level: str | None = None  # Only one that the host's session has asked for.
         self.last_used = trio.current_time()
@@ -67,6 +71,10 @@ class HostUpstream:
     def __exit__(self, *raised: object) -> None:
         self._calls -= 1
         self.last_used = trio.current_time()
+
+    def _callers(self) -> set[int]:
+        connection = self.connector.live
+        return set(connection.router.callers) if connection else set()
 
     def _on_new_topics(self) -> None:
         self.subscriptions.wake()
@@ -129,7 +137,9 @@ class HostUpstream:
         self._scope.cancel()
         self.subscriptions.close()
         self.guard.note_closing()
-        if unread := self.tasks.unread():
+        unread = self.tasks.unread()
+        self.tasks.close()
+        if unread:
             self._nursery.start_soon(self._cancel_tasks_and_disconnect, unread)
         else:
             self._client.close()
@@ -214,8 +224,9 @@ class UpstreamPool:
         while True:
             await trio.sleep(min(idle_time / 4, 10))
             for key, host in list(self._hosts.items()):
+                host.tasks.forget_expired()
                 if host.session or host.transport == "stdio":
                     continue
                 is_unused = trio.current_time() - host.last_used > idle_time
-                if is_unused and host.is_idle() and host.tasks.all_expired():
+                if is_unused and host.is_idle() and not host.tasks:
                     self._close(key)

@@ -12,6 +12,8 @@ from ..handler import LOG_LEVELS, Call
 from ..jsonrpc import Json, Request
 from ..revisions import LISTS, Revision
 from .host import HostSession
+from .nulls import without_nulls
+from .roots import DeferredRoots
 
 INPUT_METHODS = ("elicitation/create", "sampling/createMessage", "roots/list")
 INPUT_CAPABILITIES = frozenset(method.partition("/")[0] for method in INPUT_METHODS)
@@ -50,9 +52,11 @@ class Relay(Caller):
 
     def on_notification(self, method: str, params: Json) -> None:
         if method == "notifications/progress":
-            self._relay_progress(params)
+            self._relay_progress(without_nulls(params))
         elif self._is_wanted(method, params):
-            self._send(method, params)
+            self._send(
+                method, without_nulls(params) if method == "notifications/message" else params
+            )
 
     def _relay_progress(self, params: Json) -> None:
         call = self._call
@@ -87,7 +91,7 @@ class Relay(Caller):
 
     def _translated(self, request: Request) -> Json:
         """Return an input request in the host's revision. Raise RpcError if it cannot answer."""
-        value = {"method": request.method, "params": request.params}
+        value = {"method": request.method, "params": without_nulls(request.params)}
         translated = translate_input_request(value, self._host.revision)
         if missing := input_requests.missing_capabilities([value], self._host.capabilities):
             cause = f": the host lacks {jsonrpc.dumps(missing).decode()}"
@@ -133,8 +137,9 @@ class StatelessOwner(Caller):
     declares every kind of input request, and the bridge refuses those that a call cannot answer.
     """
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: Call, roots: DeferredRoots) -> None:
         super().__init__(call.capabilities)
+        self._roots = roots
         self._is_one_program = call.transport == "stdio"
         if not self._is_one_program:
             self.capabilities = {"sampling": {}, "roots": {}} | self.capabilities
@@ -143,6 +148,11 @@ class StatelessOwner(Caller):
     def declare_inputs_of(self, call: Call) -> None:
         names = INPUT_CAPABILITIES & call.capabilities.keys()
         self.capabilities = {name: call.capabilities[name] for name in names} | self.capabilities
+
+    async def answer(self, request: Request) -> Json:
+        if request.method == "roots/list" and "roots" in self.capabilities:
+            return await self._roots.answer()
+        return await super().answer(request)
 
     def allows_guess(self, message: Request) -> bool:
         """On stdio, all notifications reach the same program. A request needs the right call."""

@@ -87,7 +87,7 @@ class Client:
         self._streams = ChangeStreams()
         self._is_open = False
         self.description: Json = {}  # In the shape of `server/discover`'s result.
-        self.revision = ""
+        self.revision = self.transport = ""  # Their names, as the specification has them.
 
     async def _await_answer(self, answer: Awaitable[Json]) -> Json:
         return await answer
@@ -106,6 +106,7 @@ class Client:
             await self._close_and_wait()
             raise
         self.description, self.revision = connection.description, connection.revision.name
+        self.transport = connection.transport.name
         return self
 
     async def __aexit__(self, *raised: object) -> None:

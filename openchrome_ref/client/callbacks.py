@@ -15,6 +15,8 @@ from .routing import Caller
 Notify = Callable[[Json], object]  # Takes a notification's params.
 Answer = Callable[[Json], Json | Awaitable[Json]]  # Takes an input request's params.
 
+NO_CALLBACK = "the client was given no way to answer it"
+
 
 def require_plain(name: str, callback: Callable[..., object] | None) -> None:
     """A notification's callback runs in the task that reads, so it must not wait."""
@@ -75,7 +77,7 @@ class CallbackCaller(Caller):
 
     async def answer(self, request: Request) -> Json:
         if not (callback := self._callbacks.answers.get(request.method)):
-            raise jsonrpc.not_found(request.method, ": the client was given no way to answer it")
+            raise jsonrpc.not_found(request.method, f": {NO_CALLBACK}")
         try:
             answer: Any = callback(request.params)
             if inspect.isawaitable(answer):

@@ -27,6 +27,7 @@ from .errors import (
     UpstreamFailure,
     UpstreamTimeout,
 )
+from .retries import retry
 from .routing import CANCELLATION_TIME, Caller, MessageRouter
 from .target import Upstream
 from .tools import UNKNOWN_TOOL, ToolCatalog
@@ -155,8 +156,9 @@ class ClientConnection:
         if "task" not in result:
             return result
         task_id = member(result, "task").get("taskId")
+        fetch = functools.partial(self.checked_request, "tasks/result", {"taskId": task_id}, caller)
         try:
-            return await self.checked_request("tasks/result", {"taskId": task_id}, caller)
+            return await retry(fetch, caller.timeout or self.upstream.timeout)
         except ConnectionOutdated:  # The call has begun, so it must not be sent again.
             raise self.upstream.failure("has lost the task of this call") from None
         except BaseException:
@@ -203,6 +205,7 @@ class ClientConnection:
         on_message = functools.partial(self._on_message, caller=caller)
         # The handshake has a deadline of its own.
         seconds = caller.timeout or self.upstream.timeout if self.description else math.inf
+        ignored_before = self.transport.last_ignored
         with self.upstream.move_on_after(seconds) as scope:
             caller.use_deadline(scope, seconds)
             try:
@@ -215,10 +218,15 @@ class ClientConnection:
                 raise
         if self.closed:
             raise self.upstream.failure(f"was disconnected{MAY_HAVE_RUN}", UpstreamDown)
+        raise self._timeout(method, seconds, ignored_before)
+
+    def _timeout(self, method: str, seconds: float, ignored_before: object) -> ClientError:
         cause = f"sent neither a response to {method} nor progress in {seconds:g} s (the timeout)"
-        if ignored := self.transport.last_ignored:
-            cause += f". Earlier it {ignored}"
-        raise self.upstream.failure(cause + MAY_HAVE_RUN, UpstreamTimeout)
+        ignored = self.transport.last_ignored
+        if not ignored or ignored is ignored_before:
+            return self.upstream.failure(cause + MAY_HAVE_RUN, UpstreamTimeout)
+        cause += f"{MAY_HAVE_RUN}. This was ignored meanwhile"
+        return self.upstream.failure(cause, UpstreamTimeout, quoting=ignored.message.encode())
 
     def _cancel(self, id: int, caller: Caller) -> None:
         self.router.abandon(caller)

@@ -8,6 +8,7 @@ import trio
 from .. import failures
 from ..jsonrpc import Request
 from .connection import ClientConnection
+from .cookies import Cookies
 from .errors import ClientError, ErrorResponse, HandshakeFailed
 from .negotiate import Negotiation
 from .routing import Caller
@@ -31,6 +32,8 @@ class Connector:
         self._nursery, self._owner = nursery, owner
         self._on_change, self._on_gap = on_change, on_gap
         self._connection: ClientConnection | None = None
+        self._newest: ClientConnection | None = None  # Its handshake may not have ended.
+        self._cookies = Cookies()  # They outlive a connection, as the tasks that need them do.
         self._attempt_ended: trio.Event | None = None
         self._attempt_scope = trio.CancelScope()
         self._failure: BaseException | None = None
@@ -44,6 +47,11 @@ class Connector:
     @property
     def is_connecting(self) -> bool:
         return self._attempt_ended is not None
+
+    @property
+    def is_only_slow(self) -> bool:
+        """Whether the upstream is there and has refused nothing, but has not answered yet."""
+        return self._newest is not None and self._newest.transport.is_only_slow
 
     async def connect(self) -> ClientConnection:
         if connection := self.live:
@@ -85,9 +93,11 @@ class Connector:
             self.close()
 
     def _make_connection(self, transport_class: type[ClientTransport]) -> ClientConnection:
-        return ClientConnection(
+        self._newest = connection = ClientConnection(
             self.upstream, transport_class, self._owner, self._on_change, self._note_gap
         )
+        connection.transport.use_cookies(self._cookies)
+        return connection
 
     def _note_gap(self) -> None:
         if not self._closed:

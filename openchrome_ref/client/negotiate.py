@@ -6,6 +6,7 @@
 
 from collections.abc import Callable
 
+import attrs
 import trio
 
 from .. import jsonrpc, translate
@@ -24,6 +25,10 @@ from .validation import member
 
 HANDSHAKE_TIME = 120  # Seconds. A command may have to download its server first.
 _NEWEST_LEGACY = [revision for revision in REVISIONS.values() if revision.legacy][-1]
+_PIN_HINT = (
+    ". If it is an older server that fails on server/discover, name its revision, as in "
+    f"--upstream-protocol {_NEWEST_LEGACY.name}"
+)
 
 
 class Negotiation:
@@ -85,6 +90,8 @@ class Negotiation:
                 with self._upstream.move_on_after(PROBE_TIME):
                     return await self._discover()
             except ClientError as error:
+                if error.http_status == 500 and is_temporary(error):
+                    raise attrs.evolve(error, message=error.message + _PIN_HINT) from None
                 if self._rules_out_legacy(error):
                     raise
                 return await self._connect_legacy()

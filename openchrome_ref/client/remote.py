@@ -11,8 +11,16 @@ from .. import jsonrpc, mcp_headers
 from ..heads import Headers
 from ..jsonrpc import Response, RpcError
 from .authorizer import MAX_RECOVERIES, AuthorizationFailed, Authorizer, Rejection
-from .errors import MAY_HAVE_RUN, ClientError, ErrorResponse, HttpRefusal, UpstreamDown
+from .errors import (
+    MAY_HAVE_RUN,
+    ClientError,
+    ErrorResponse,
+    HttpRefusal,
+    UpstreamDown,
+    UpstreamTimeout,
+)
 from .http11 import HttpFailure, HttpResponse, OriginUnreachable
+from .retries import read_retry_after, retry
 from .sse_parser import SseEvent, SseParser
 from .target import Upstream
 from .transport import TOO_LARGE, ClientTransport, OnMessage
@@ -24,6 +32,7 @@ POST_HEADERS = (
     ("content-type", "application/json"),
 )
 _ERROR_BODY_TIME = 2  # Seconds to read the body of an HTTP error.
+_INITIALIZED_PATIENCE = 2  # Seconds. Some servers answer every notification with a 500.
 _MAX_ERROR_BODY = 1 << 20
 _WITH_USER = re.compile("//[^/]*@")  # A user and a password, in a URL that may lack its scheme.
 
@@ -38,17 +47,25 @@ class RemoteTransport(ClientTransport):
         assert upstream.origin
         self._origin, self._target = upstream.origin, upstream.origin.target
         self._session_headers: Headers = ()  # They go with every request after `initialize`.
+        self._was_put_off = False  # Whether it was told to sign in, or to try again later.
+
+    @property
+    def is_only_slow(self) -> bool:
+        return self._origin.was_reached and not (self._was_put_off or self.closed)
 
     async def send(self, method: str, data: bytes, headers: Headers = ()) -> None:
         self._record("out", method, data)
-        response = await self._fetch("POST", POST_HEADERS + headers, data)
-        await response.discard()
+        with self.upstream.move_on_after(self.upstream.timeout):
+            response = await self._fetch("POST", POST_HEADERS + headers, data)
+            return await response.discard()
+        what = f"did not take {method} in {self.upstream.timeout:g} s (the timeout)"
+        raise self.upstream.failure(what, UpstreamTimeout)
 
     async def _send_initialized(self) -> None:
         self._session_headers += ((mcp_headers.VERSION, self.revision.name),)
         # A hand-written server may refuse every notification.
         with contextlib.suppress(ErrorResponse, HttpRefusal):
-            await super()._send_initialized()
+            await retry(super()._send_initialized, _INITIALIZED_PATIENCE)
 
     async def _fetch(self, verb: str, headers: Headers, body: bytes = b"") -> HttpResponse:
         """Return a response whose status is a success, or raise ClientError."""
@@ -57,7 +74,9 @@ class RemoteTransport(ClientTransport):
             if authorizer := self.upstream.authorizer:
                 response = await self._request_with_token(authorizer, verb, headers, body)
             else:
-                response = await self._origin.request(verb, self._target, headers, body)
+                response = await self._origin.request(
+                    verb, self._target, headers, body, self.cookies
+                )
         except HttpFailure as error:
             raise self._down(error) from None
         except AuthorizationFailed as error:
@@ -78,7 +97,9 @@ class RemoteTransport(ClientTransport):
         while True:
             credential = await authorizer.credential()
             authorization = (("authorization", credential),) if credential else ()
-            response = await self._origin.request(verb, self._target, headers + authorization, body)
+            response = await self._origin.request(
+                verb, self._target, headers + authorization, body, self.cookies
+            )
             status = response.head.status
             if status not in (401, 403):
                 return response
@@ -98,12 +119,13 @@ class RemoteTransport(ClientTransport):
 
     async def _error_of(self, response: HttpResponse) -> ClientError:
         status, headers = response.head.status, response.head.headers
-        body = b""
+        self._was_put_off |= status in (401, 403, 429) or status >= 500
+        body, delay = b"", read_retry_after(headers.get("retry-after", ""))
         with trio.move_on_after(_ERROR_BODY_TIME), contextlib.suppress(HttpFailure):
-            body = await response.body(_MAX_ERROR_BODY)
+            body = self.cookies.hide_in(await response.body(_MAX_ERROR_BODY))
         match self._decode(body) if body else None:
             case [Response(_, ErrorResponse() as error)] if status not in (401, 403):
-                return attrs.evolve(error, http_status=status)
+                return attrs.evolve(error, http_status=status, retry_after=delay)
         what = f"answered HTTP {status}"
         if status == 401 or "www-authenticate" in headers:
             what += (
@@ -116,12 +138,13 @@ class RemoteTransport(ClientTransport):
             what += f" (it leads to {place} but only a 307 or 308 within the origin is followed)"
         refusal = self.upstream.failure(what, HttpRefusal, quoting=body)
         data = jsonrpc.without_none(status=status, retryAfter=headers.get("retry-after"))
-        return attrs.evolve(refusal, data=data, http_status=status)
+        return attrs.evolve(refusal, data=data, http_status=status, retry_after=delay)
 
     async def _read_events(self, response: HttpResponse, parser: SseParser) -> list[SseEvent]:
         """Return the events that the next piece of the body completes."""
         try:
-            return parser.feed(await response.read())
+            events = parser.feed(await response.read())
+            return events + parser.finish() if response.done else events
         except HttpFailure as error:
             raise self._down(error) from None
         except RpcError:

@@ -1,6 +1,5 @@
 """Trying again after a passing fault. This is only for requests that are safe to repeat."""
 
-import email.utils
 import math
 import time
 from collections.abc import Awaitable, Callable
@@ -36,8 +35,10 @@ def is_outage(error: ClientError) -> bool:
 def read_retry_after(header: str) -> float | None:
     """Return the seconds that a `Retry-After` asks for (RFC 9110, 10.2.3)."""
     try:
-        seconds = float(header)
+        seconds = float(header or 0)
     except ValueError:
+        import email.utils  # It is slow to import.
+
         date = email.utils.parsedate_tz(header)
         seconds = email.utils.mktime_tz(date) - time.time() if date and date[0] < 9999 else 0
     return min(seconds, _LONGEST_RETRY_AFTER) if seconds > 0 else None

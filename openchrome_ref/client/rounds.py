@@ -6,6 +6,7 @@ import trio
 
 from ..concurrency import Backoff
 from ..jsonrpc import Json, Request, without_none
+from ..logs import log
 from ..translate import without
 from .errors import UpstreamTimeout
 from .routing import Caller
@@ -47,7 +48,9 @@ async def wait_until_ready(
     """
     timeout = timeout or upstream.timeout
     backoff, deadline = Backoff(), trio.current_time() + timeout
-    while needs_input(result) and not result.get("inputRequests"):
+    if _is_not_ready(result):
+        log.info("%s is not ready; asking again for up to %g s", upstream.name, timeout)
+    while _is_not_ready(result):
         if trio.current_time() >= deadline:
             cause = f"did not finish the call in {timeout:g} s: it still answers input_required"
             raise upstream.failure(cause, UpstreamTimeout)
@@ -55,6 +58,10 @@ async def wait_until_ready(
             await backoff.sleep()
         result = await send(_retry_params(params, result))
     return result
+
+
+def _is_not_ready(result: Json) -> bool:
+    return needs_input(result) and not result.get("inputRequests")
 
 
 def _retry_params(params: Json, result: Json) -> Json:

@@ -46,6 +46,15 @@ class SseParser:
                 self._read_line(line.removeprefix(b"\xef\xbb\xbf"), events)
         return events
 
+    def finish(self) -> list[SseEvent]:
+        """Return a last event that lacks its blank line. It may be cut, so its id is not kept."""
+        events: list[SseEvent] = []
+        if line := b"".join(self._line):
+            self._read_line(line, events)
+        self._line, self._id = [], None
+        self._read_line(b"", events)
+        return events
+
     def _read_line(self, line: bytes, events: list[SseEvent]) -> None:
         name, _, value = line.partition(b":")
         value = value.removeprefix(b" ")

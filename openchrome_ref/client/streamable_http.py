@@ -4,6 +4,8 @@ A server that only answers POSTs counts as one that has no session and no GET st
 """
 
 import contextlib
+import functools
+import math
 import re
 
 import trio
@@ -11,7 +13,7 @@ import trio
 from .. import mcp_headers
 from ..concurrency import Backoff
 from ..heads import Headers
-from ..jsonrpc import Json, Request, RpcError
+from ..jsonrpc import Json, Request, Response, RpcError
 from .errors import (
     MAY_HAVE_RUN,
     ClientError,
@@ -22,14 +24,24 @@ from .errors import (
 )
 from .http11 import HttpFailure, HttpResponse
 from .remote import EVENT_STREAM, GET_HEADERS, POST_HEADERS, RemoteTransport
+from .retries import is_temporary, retry
 from .sse_parser import SseParser
 from .transport import MAX_RESPONSE, TOO_LARGE, OnMessage, deliver
+from .unmatched import GRACE_TIME
 
-# The statuses after which the GET stream is tried again. With 409, the server has not yet noticed
-# that the previous stream ended.
-_TEMPORARY_STATUSES = (409, 429, 502, 503, 504)
-_MAX_EMPTY_RESUMPTIONS = 3  # In a row, each ending at once and with no event.
+_STREAM_STILL_OPEN = 409  # The server has not yet noticed that the previous stream ended.
 _RESUMPTION_DELAY = 0.5  # Seconds, unless the stream gave a `retry`.
+_RESUMPTION_OUTAGE = 2  # Seconds for which a resumption waits for a server that is gone.
+_MAX_HASTY_RESUMPTIONS = 3  # In a row and with no event. Later ones wait the usual delay at least.
+
+
+class _Awaited:
+    """A request whose response is looked for in its own body or streams."""
+
+    def __init__(self, id: int | None, method: str | None, on_message: OnMessage) -> None:
+        self.id, self.method, self.on_message = id, method, on_message
+        self.ignored: ClientError | None = None  # The cause to name if no response comes.
+        self.may_be_lost = False  # Whether the latest message resembled its response.
 
 
 class StreamableHttpTransport(RemoteTransport):
@@ -56,28 +68,31 @@ class StreamableHttpTransport(RemoteTransport):
         if method == "initialize" and (session := response.head.headers.get(mcp_headers.SESSION)):
             self.session_id = session
             self._session_headers = ((mcp_headers.SESSION, session),)
+        awaited = _Awaited(id, method, on_message)
         if response.head.media_type == EVENT_STREAM:
-            outcome = await self._read_with_resumption(response, id, method, on_message)
+            outcome = await self._read_with_resumption(response, awaited)
         else:
-            outcome = await self._read_json(response, id, method, on_message)
+            outcome = await self._read_json(response, awaited)
         if isinstance(outcome, RpcError):
             raise outcome
         return outcome
 
-    def _receive(
-        self, data: bytes, id: int | None, method: str | None, on_message: OnMessage
-    ) -> Json | RpcError | None:
+    def _receive(self, data: bytes, awaited: _Awaited) -> Json | RpcError | None:
         """Deliver the messages in `data`. Return the request's outcome, if it is among them."""
-        for message in self._decode(data, method):
+        for message in self._decode(data, awaited.method):
             if isinstance(message, Request):
-                deliver(on_message, message)
-            elif message.id == id or message.id is None:
+                awaited.may_be_lost = False
+                deliver(awaited.on_message, message)
+            elif isinstance(message, Response) and message.id in (awaited.id, None):
                 return message.outcome
+            elif message.id is not None and message.id == awaited.id:
+                return self._failure_for(message)
+            else:
+                awaited.ignored = self.last_ignored = self._failure_for(message)
+                awaited.may_be_lost |= isinstance(message, Response) or message.resembles_response
         return None
 
-    async def _read_json(
-        self, response: HttpResponse, id: int, method: str, on_message: OnMessage
-    ) -> Json | RpcError:
+    async def _read_json(self, response: HttpResponse, awaited: _Awaited) -> Json | RpcError:
         with response:
             try:
                 body = await response.body(MAX_RESPONSE)
@@ -85,54 +100,66 @@ class StreamableHttpTransport(RemoteTransport):
                 return self._down(error)
         if len(body) > MAX_RESPONSE:
             return self.upstream.failure(TOO_LARGE)
-        if body and (outcome := self._receive(body, id, method, on_message)) is not None:
+        if body and (outcome := self._receive(body, awaited)) is not None:
             return outcome
-        return self.upstream.failure(f"answered HTTP {response.head.status} without a response")
+        what = f"answered HTTP {response.head.status} without a response"
+        return awaited.ignored or self.upstream.failure(what)
 
     async def _read_with_resumption(
-        self, response: HttpResponse, id: int, method: str, on_message: OnMessage
+        self, response: HttpResponse, awaited: _Awaited
     ) -> Json | RpcError:
-        """Read a request's event stream (2025-11-25, Transports, Resumability and Redelivery)."""
+        """Read a request's event stream (2025-11-25, Transports, Resumability and Redelivery).
+
+        The server may end each stream at any time, so only the request's deadline ends the polling.
+        """
         last_id, delay, empty_resumptions = None, _RESUMPTION_DELAY, 0
         while True:
-            parser, began = SseParser(MAX_RESPONSE), trio.current_time()
+            parser = SseParser(MAX_RESPONSE)
             try:
-                outcome = await self._read_stream(response, parser, id, method, on_message)
-                if outcome is not None:
+                if (outcome := await self._read_stream(response, parser, awaited)) is not None:
                     return outcome
-                failure = self.upstream.failure(
-                    f"ended its stream without a response{MAY_HAVE_RUN}"
-                )
+                what = f"ended its stream without a response{MAY_HAVE_RUN}"
+                failure = awaited.ignored or self.upstream.failure(what)
             except UpstreamDown as error:
                 failure = error
-            was_empty = parser.last_id in (None, last_id) and trio.current_time() - began < 1
-            empty_resumptions = empty_resumptions + 1 if was_empty else 0
-            last_id = parser.last_id or last_id
-            delay = parser.retry or delay
-            can_resume = self.revision.legacy and _resume_after(last_id)
-            if not can_resume or empty_resumptions > _MAX_EMPTY_RESUMPTIONS:
+            empty_resumptions = empty_resumptions + 1 if parser.last_id in (None, last_id) else 0
+            last_id, delay = parser.last_id or last_id, parser.retry or delay
+            is_lost = awaited.may_be_lost and empty_resumptions > _MAX_HASTY_RESUMPTIONS
+            if is_lost or not (self.revision.legacy and _resume_after(last_id)):
                 return failure
+            if empty_resumptions > _MAX_HASTY_RESUMPTIONS:
+                delay = max(delay, _RESUMPTION_DELAY)
             await trio.sleep(delay)
             try:
-                response = await self._fetch("GET", GET_HEADERS + _resume_after(last_id))
+                resume = functools.partial(self._resume, last_id)
+                response = await retry(resume, outage_patience=_RESUMPTION_OUTAGE)
             except ClientError:  # This error is not the request's, which may have run.
                 return failure
 
+    async def _resume(self, last_id: str | None) -> HttpResponse:
+        response = await self._fetch("GET", GET_HEADERS + _resume_after(last_id))
+        if response.head.media_type != EVENT_STREAM:
+            await response.discard()
+            raise self.upstream.failure("did not resume the stream")
+        return response
+
     async def _read_stream(
-        self, response: HttpResponse, parser: SseParser, id: int, method: str, on_message: OnMessage
+        self, response: HttpResponse, parser: SseParser, awaited: _Awaited
     ) -> Json | RpcError | None:
         """Return the request's outcome, or None if the stream ends without one."""
-        with contextlib.ExitStack() as stack:
+        with contextlib.ExitStack() as stack, trio.CancelScope() as grace:
             stack.enter_context(response)
             while not response.done:
                 for data in await self._read_messages(response, parser):
-                    if (outcome := self._receive(data, id, method, on_message)) is None:
+                    if (outcome := self._receive(data, awaited)) is None:
+                        end = min(grace.deadline, trio.current_time() + GRACE_TIME)
+                        grace.deadline = end if awaited.may_be_lost else math.inf
                         continue
                     if not (response.done or self.closed):
                         stack.pop_all()  # Another task waits for the end, to keep the connection.
                         self.spawn(response.discard)
                     return outcome
-        return None
+        return awaited.ignored if grace.cancelled_caught else None
 
     # The GET stream of a legacy session
 
@@ -145,35 +172,38 @@ class StreamableHttpTransport(RemoteTransport):
 
     async def _keep_get_stream(self, attempted: trio.Event) -> None:
         """Open the stream again whenever it ends. Set `attempted` after the first attempt."""
-        backoff, last_id, has_gap = Backoff(), None, False
+        backoff, last_id, has_gap, was_open = Backoff(), None, False, False
+        awaited = _Awaited(None, None, self._on_message)
         while True:
-            parser = SseParser(MAX_RESPONSE)
+            parser, retry_after = SseParser(MAX_RESPONSE), None
             try:
                 with await self._fetch("GET", GET_HEADERS + _resume_after(last_id)) as response:
-                    if response.head.media_type != EVENT_STREAM:
+                    is_stream = response.head.media_type == EVENT_STREAM
+                    if not (is_stream or was_open):
                         break
-                    if has_gap:
+                    if has_gap and is_stream:
                         self._on_gap()
-                    has_gap = False
+                    has_gap, was_open = not is_stream, True
                     self.reconnects_itself = bool(self.session_id)
                     attempted.set()
-                    while not response.done:
+                    while is_stream and not response.done:
                         for data in await self._read_messages(response, parser):
-                            self._receive(data, None, None, self._on_message)
+                            self._receive(data, awaited)
             except UpstreamFailure:
                 has_gap = True
             except (ErrorResponse, HttpRefusal) as error:
-                has_gap = True
-                if error.http_status not in _TEMPORARY_STATUSES:
+                has_gap, retry_after = True, error.retry_after
+                if not (is_temporary(error) or error.http_status == _STREAM_STILL_OPEN):
                     if last_id:  # The server may have forgotten the event, but not the session.
                         last_id = None
                         continue
-                    if attempted.is_set() and error.http_status in (400, 404, 405):
+                    if was_open and error.http_status in (400, 404, 405):
                         return self.close()  # The session is gone.
-                    break
+                    if not was_open:
+                        break
             attempted.set()
             last_id = parser.last_id or last_id
-            await backoff.sleep(parser.retry)
+            await backoff.sleep(retry_after or parser.retry)
         self.can_push = self.reconnects_itself = False
         attempted.set()
 

@@ -4,7 +4,7 @@ A transport frames messages, and pairs responses with requests. It lasts for one
 """
 
 import abc
-import json
+import contextlib
 from collections.abc import Awaitable, Callable
 
 import attrs
@@ -16,8 +16,11 @@ from ..heads import Headers
 from ..jsonrpc import Id, Json, Request, Response, RpcError
 from ..logs import log
 from ..revisions import LATEST, SUBSCRIPTION_KEY, Revision
-from .errors import MAY_HAVE_RUN, ClientError, ErrorResponse, UpstreamDown
+from .cookies import Cookies
+from .decoding import Received, Unreadable, decode
+from .errors import MAY_HAVE_RUN, ClientError, UpstreamDown
 from .target import Upstream
+from .unmatched import UnmatchedResponses
 
 OnMessage = Callable[[Request], None]  # Takes a request or a notification from the upstream.
 
@@ -26,6 +29,8 @@ TOO_LARGE = f"sent a message of more than {MAX_RESPONSE >> 20} MiB"
 LARGE_REQUEST = 64 * 1024  # A request of more bytes may exceed an upstream's limit.
 _CLEAN_UP_TIME = 4  # Seconds.
 _FAREWELL_TIME = 2
+_QUOTED = 1 << 16  # Bytes of unreadable data that an error is made from.
+_PING_ID = "openchrome/ping"
 
 
 class ClientTransport(abc.ABC):
@@ -48,7 +53,8 @@ class ClientTransport(abc.ABC):
         self.closed = False
         self.can_push = True  # Whether messages can arrive outside the response to a request.
         self.reconnects_itself = False  # Whether it notices when a lost upstream is back.
-        self.last_ignored: str | None = None  # What it did that no request could be blamed for.
+        self.last_ignored: ClientError | None = None  # The last data that matched no request.
+        self.cookies = Cookies()
         self._is_established = False
         self._farewells = 0
         self._on_message, self._on_gap = on_message, on_gap
@@ -87,6 +93,14 @@ class ClientTransport(abc.ABC):
     @abc.abstractmethod
     async def send(self, method: str, data: bytes, headers: Headers = ()) -> None:
         """Send a notification, or the response to the upstream's request of that method."""
+
+    @property
+    def is_only_slow(self) -> bool:
+        """Whether nothing but the upstream's own slowness has delayed the handshake."""
+        return not self.closed
+
+    def use_cookies(self, cookies: Cookies) -> None:
+        self.cookies = cookies
 
     def use_revision(self, revision: Revision) -> None:
         self.revision = revision
@@ -144,32 +158,23 @@ class ClientTransport(abc.ABC):
         if trace := self.upstream.trace:
             trace.record(direction, self.trace_name, self.revision, method, data, "upstream")
 
-    def _decode(self, data: bytes, method: str | None = None) -> list[Request | Response]:
-        """Return the messages in a line, an event or a body. Invalid data becomes an error."""
+    def _decode(self, data: bytes, method: str | None = None) -> list[Received]:
         self._record("in", method, data)
-        try:
-            value = jsonrpc.loads(data)
-            return [_parse(part) for part in (value if type(value) is list else [value])]
-        except RpcError as error:
-            failure = self.upstream.failure(f"sent what is not MCP ({error})", quoting=data)
-            return [Response(_response_id(data), failure)]
+        return decode(data)
 
+    def _note_ignored(self, failure: ClientError) -> None:
+        log.warning("ignored for now: %s", failure)
+        self.last_ignored = failure
 
-def _parse(value: object) -> Request | Response:
-    message = jsonrpc.parse(value)
-    if isinstance(message, Response) and isinstance(message.outcome, RpcError):
-        return Response(message.id, ErrorResponse.of(message.outcome))
-    return message
-
-
-def _response_id(data: bytes) -> int | None:
-    """Return the id of an invalid response, if a lenient reading finds one."""
-    try:
-        value = json.loads(data.decode(errors="replace"))
-    except (ValueError, RecursionError):
-        return None
-    id = value.get("id") if type(value) is dict and "method" not in value else None
-    return id if type(id) is int else None
+    def _failure_for(self, message: Response | Unreadable) -> ClientError:
+        """Return the error for a response that cannot be read, or that matches no request."""
+        if isinstance(message, Unreadable):
+            what = f"sent what is not MCP ({message.cause})"
+            return self.upstream.failure(what, quoting=self.cookies.hide_in(message.data[:_QUOTED]))
+        id = jsonrpc.dumps(message.id)[:40].decode()
+        what = f"sent a response with the id {id}, which is not the request's{MAY_HAVE_RUN}"
+        text = str(message.outcome) if isinstance(message.outcome, RpcError) else ""
+        return self.upstream.failure(what, quoting=text.encode(errors="replace"))
 
 
 def deliver(on_message: OnMessage, message: Request) -> None:
@@ -199,23 +204,34 @@ class SingleStreamTransport(ClientTransport):
     ) -> None:
         super().__init__(upstream, on_message, on_gap)
         self._pending = PendingRequests[Json]()
-        self._sent: dict[Id | None, _SentRequest] = {}
+        self._sent: dict[Id, _SentRequest] = {}
+        self._unmatched = UnmatchedResponses(self._ping, self._pending.settle)
+        self._last_id = 0
 
     async def request(
         self, id: int, method: str, data: bytes, headers: Headers, on_message: OnMessage
     ) -> Json:
         with self._pending.expect(id) as response:
-            self._sent[id] = _SentRequest(method, len(data), on_message)
+            self._sent[id], self._last_id = _SentRequest(method, len(data), on_message), id
             try:
                 await self.send(method, data)
                 return await response.result()
             finally:
                 self._sent.pop(id, None)
+                self._unmatched.note_end(id)
+
+    async def _ping(self) -> None:
+        if self.revision.legacy:
+            with contextlib.suppress(RpcError), self._pending.expect(_PING_ID) as response:
+                await self.send("ping", jsonrpc.request(_PING_ID, "ping"))
+                await response.result()
 
     def _receive(self, data: bytes) -> None:
         for message in self._decode(data):
             if isinstance(message, Response):
                 self._settle(message)
+            elif isinstance(message, Unreadable):
+                self._take_unreadable(message)
             elif self._ends_subscription(message):
                 self._settle(Response(message.params["requestId"], {}))
             else:
@@ -229,6 +245,8 @@ class SingleStreamTransport(ClientTransport):
         return id in self._sent and self._sent[id].method == "subscriptions/listen"
 
     def _route(self, message: Request) -> None:
+        if message.id is not None or message.method == "notifications/progress":
+            self._unmatched.note_activity()
         meta = message.params.get("_meta")
         subscription = meta.get(SUBSCRIPTION_KEY) if type(meta) is dict else None
         if type(subscription) is not int:
@@ -241,9 +259,36 @@ class SingleStreamTransport(ClientTransport):
         if id is None and isinstance(outcome, RpcError):
             id = self._unreadable_request(outcome)
             if id is None:
-                log.warning("ignored: %s", outcome)
+                return self._take_error_without_id(outcome)
+        # An id that was used before belongs to a request that has ended.
+        if id is None or not (id == _PING_ID or (type(id) is int and 0 < id <= self._last_id)):
+            return self._take_unmatched(self._failure_for(response))
         self._sent.pop(id, None)
-        self._pending.settle(id, outcome)
+        return self._pending.settle(id, outcome)
+
+    def _take_unreadable(self, message: Unreadable) -> None:
+        failure = self._failure_for(message)
+        if message.id is not None:
+            self._settle(Response(message.id, failure))
+        elif message.resembles_response:
+            self._take_unmatched(failure)
+        else:
+            self._note_ignored(failure)
+
+    def _take_error_without_id(self, error: RpcError) -> None:
+        what = f"sent the error {error.code} without a request's id"
+        quoting = error.message.encode(errors="replace")
+        failure = self.upstream.failure(what + MAY_HAVE_RUN, quoting=quoting)
+        if error.code == jsonrpc.METHOD_NOT_FOUND:  # Hand-written servers refuse notifications so.
+            self._note_ignored(failure)
+        else:
+            self._take_unmatched(failure)
+
+    def _take_unmatched(self, failure: ClientError) -> None:
+        self._note_ignored(failure)
+        calls = [id for id, sent in self._sent.items() if sent.method != "subscriptions/listen"]
+        self._unmatched.add(failure, calls)
+        self.spawn(self._unmatched.resolve)
 
     def _unreadable_request(self, error: RpcError) -> Id | None:
         """Return the request that an error without an id is about, if that can be known."""

@@ -53,8 +53,8 @@ def is_input_request(value: Any) -> bool:
     """Whether the parts of an input request that a client reads have the right types."""
     if type(value) is not dict or type(value.get("method")) is not str:
         return False
-    params = value.get("params", {})
-    if type(params) is not dict or type(params.get("mode", "form")) is not str:
+    params = value.get("params") or {}
+    if type(params) is not dict or not isinstance(params.get("mode"), str | None):
         return False
     form = params.get("requestedSchema", {})
     fields = form.get("properties", {}) if type(form) is dict else None

@@ -31,7 +31,7 @@ FAULTS = {
     "500": (lambda x: x.reply(500, b"It\nbroke"), "HTTP 500: It broke"),
     "202": (lambda x: x.reply(202), "HTTP 202 without a response"),
     "page": (lambda x: x.reply(200, b"<html>"), "not MCP"),
-    "other id": (lambda x: x.reply(200, {"jsonrpc": "2.0", "id": 0, "result": {}}), "without a"),
+    "other id": (lambda x: x.reply(200, {"jsonrpc": "2.0", "id": 0, "result": {}}), "id 0"),
     "not HTTP": (lambda x: x.raw(b"SSH-2.0\r\n\r\n"), "did not answer in HTTP"),
     "hangs up": (lambda x: x.raw(b""), "may have run"),
     "cut body": (lambda x: x.raw(b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n{"), "may have run"),

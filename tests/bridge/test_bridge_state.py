@@ -332,7 +332,7 @@ def test_a_malformed_form_costs_one_call_and_frees_its_turn(servers):
     assert host.text("pid")
 
 
-def test_an_unreadable_response_on_stdio_ends_its_call(servers):
+def test_a_number_that_json_lacks_becomes_null(servers):
     host = stdio_host(servers, "--", *SCRIPTED, revision=MODERN, capabilities=ASKABLE)
-    assert "NaN is not a finite number" in refusal(host.request, "acme/nan").message
+    assert host.request("acme/nan")["value"] is None
     assert host.text("pid")

@@ -9,6 +9,7 @@ import time
 
 FAULTS = sys.argv[1:]
 APPS = {"io.modelcontextprotocol/ui": {"mimeTypes": ["text/html;profile=mcp-app"]}}
+NO_RESPONSE = object()
 seen, notes = [], []
 
 
@@ -34,6 +35,13 @@ def call(name, arguments):
             input()
             send(id="late", method="elicitation/create", params=arguments)
             return None
+        case "raw":  # Write these lines with the call's id, and perhaps the real response later.
+            for text in arguments["lines"]:
+                os.write(1, text.replace("ID", str(seen[-1]["id"])).encode("latin-1") + b"\n")
+            time.sleep(arguments.get("answer_after", 0))
+            return "real" if "answer_after" in arguments else NO_RESPONSE
+        case "roots":
+            return [message.get("result") for message in seen if message.get("id") == "roots"]
         case "cwd":
             return os.getcwd()
         case "helper":
@@ -43,6 +51,8 @@ def call(name, arguments):
 
 if "banner" in FAULTS:
     print("Server ready!", flush=True)
+if "slow" in FAULTS:
+    time.sleep(7)
 for line in sys.stdin:
     seen.append(message := json.loads(line))
     method, params, id = message.get("method"), message.get("params", {}), message.get("id")
@@ -56,13 +66,19 @@ for line in sys.stdin:
         hello = {"protocolVersion": "2025-11-25", "capabilities": capabilities}
         about = {"serverInfo": {"name": "scripted", "version": "0"}, "instructions": "Be brief."}
         send(id=id, result=hello | about)
+    elif method in ("notifications/initialized", "notifications/roots/list_changed"):
+        if "wants-roots" in FAULTS:
+            send(id="roots", method="roots/list")
+        if "withdraws" in FAULTS and method == "notifications/initialized":
+            send(method="notifications/cancelled", params={"requestId": "roots"})
     elif method == "tools/list":
         meta = {"ui": {"resourceUri": "ui://view"}}
         tool = {"name": "pid", "inputSchema": {"type": "object"}, "_meta": meta, "novel": 1}
         send(id=id, result={"tools": [tool]})
     elif method == "tools/call":
         value = call(params["name"], params.get("arguments"))
-        send(id=id, result={"content": [{"type": "text", "text": json.dumps(value)}]})
+        if value is not NO_RESPONSE:
+            send(id=id, result={"content": [{"type": "text", "text": json.dumps(value)}]})
     elif method == "acme/nan":
         send(id=id, result={"value": float("nan")})
     elif method and id is not None:

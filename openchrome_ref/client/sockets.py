@@ -1,0 +1,83 @@
+"""The HTTP client's connections: TCP, and TLS over TCP or over a tunnel."""
+
+import contextlib
+import os
+import socket
+import ssl
+
+import trio
+
+READ_SIZE = 256 * 1024
+_TCP_KEEPIDLE = getattr(socket, "TCP_KEEPIDLE", 0x10)  # macOS has it under another name.
+
+
+class HttpFailure(Exception):
+    """The exchange failed. The text ends a sentence that begins with the server's name."""
+
+
+class OriginUnreachable(HttpFailure):
+    """No connection could be made, so nothing was sent."""
+
+
+class TcpConnection:
+    """Plain TCP. It uses the descriptor directly, as each call of a trio stream yields once."""
+
+    def __init__(self, tcp: trio.SocketStream) -> None:
+        self.socket = tcp.socket
+        self._tcp = tcp
+        self._stream: trio.abc.Stream = tcp
+
+    async def start_tls(self, context: ssl.SSLContext, host: str) -> "TcpConnection":
+        """Return the connection that takes this one's place."""
+        tls = trio.SSLStream(self._stream, context, server_hostname=host, https_compatible=True)
+        await tls.do_handshake()
+        return _TlsConnection(self._tcp, tls)
+
+    async def send(self, data: bytes) -> None:
+        """Send, and leave a failure for `receive` to report: a response may have come before it."""
+        try:
+            sent = os.write(self.socket.fileno(), data)
+        except OSError:
+            sent = 0
+        if sent < len(data):
+            await self._send_all(memoryview(data)[sent:])
+
+    async def _send_all(self, data: bytes | memoryview) -> None:
+        with contextlib.suppress(trio.BrokenResourceError):
+            await self._stream.send_all(data)
+
+    async def receive(self) -> bytes:
+        descriptor = self.socket.fileno()
+        while True:
+            await trio.lowlevel.wait_readable(descriptor)
+            try:
+                return os.read(descriptor, READ_SIZE)
+            except BlockingIOError:
+                continue
+            except OSError as error:
+                raise HttpFailure(f"broke the connection ({error.strerror})") from None
+
+
+class _TlsConnection(TcpConnection):
+    """TLS over TCP."""
+
+    def __init__(self, tcp: trio.SocketStream, tls: trio.abc.Stream) -> None:
+        super().__init__(tcp)
+        self._stream = tls
+
+    async def send(self, data: bytes) -> None:
+        await self._send_all(data)
+
+    async def receive(self) -> bytes:
+        try:
+            return bytes(await self._stream.receive_some(READ_SIZE))
+        except trio.BrokenResourceError as error:
+            raise HttpFailure(f"broke the connection ({error.__cause__})") from None
+
+
+async def open_connection(host: str, port: int) -> TcpConnection:
+    tcp = await trio.open_tcp_stream(host, port)
+    # Keep-alive probes end a stream that a suspended laptop or a NAT has dropped unannounced.
+    tcp.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
+    tcp.setsockopt(socket.IPPROTO_TCP, _TCP_KEEPIDLE, 30)
+    return TcpConnection(tcp)
