@@ -4,121 +4,134 @@ import argparse
 import json
 import os
 import sys
+from typing import Any
 
 import attrs
-import trio
 
 from .. import jsonrpc
 from ..check.trace import TraceFile
-from ..client.connector import Connector
-from ..client.routing import Caller
-from ..client.tasks import follow_task
-from ..jsonrpc import Json, Request, RpcError
+from ..client.api import Client
+from ..client.callbacks import NO_CALLBACK
+from ..client.errors import ErrorResponse
+from ..client.validation import member
+from ..jsonrpc import Json, RpcError
 from ..logs import log
+from ..revisions import LISTS
 from ..settings import Settings, UsageError
-from ..translate import without
 from . import process
+from .answers import Answers, add_answer_flags
 from .flags import add_flags, read_values
 from .target_flags import add_target_flags, read_target
+from .typed_values import UNTYPED_PARAMS, is_pair, read_pairs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [options] (URL [METHOD [JSON]] | [METHOD [JSON]] -- COMMAND...)"
+    parser.usage = (
+        "%(prog)s [options] [URL | --config FILE] [METHOD | TOOL] [JSON] [NAME=VALUE...] "
+        "[-- COMMAND...]"
+    )
     parser.description = (
         "Send one request to an MCP server, in whichever revision it speaks, and print the result."
     )
     parser.add_argument(
         "words",
         nargs="*",
-        metavar="METHOD JSON",
-        help="A method and its params, or a tool's name and its arguments; - reads the JSON from "
-        "stdin. With no method, what the server says of itself",
+        metavar="WORD",
+        help="A method and its params, or a tool's name and its arguments. Give those as "
+        "NAME=VALUE, as NAME:=JSON or as one JSON object; - reads that object from stdin. With no "
+        "method, what the server says of itself",
     )
     add_target_flags(parser)
+    add_answer_flags(parser)
     add_flags(parser, [attrs.fields(Settings).trace])
     # This lets a flag stand between the URL and the method.
     parser.parse_args = parser.parse_intermixed_args  # type: ignore[method-assign]
     parser.set_defaults(run=_call)
 
 
-class _TerminalCaller(Caller):
-    """Shows every notification on stderr, and answers no input request."""
+@attrs.frozen
+class _TypedRequest:
+    """The request as the user typed it. Its pairs can be read only once the schema is known."""
 
-    log_level = "info"
-
-    def on_notification(self, method: str, params: Json) -> None:
-        shown = json.dumps(without(params, "progressToken"))
-        log.info("%s %s", method.removeprefix("notifications/"), shown)
-
-    def allows_guess(self, message: Request) -> bool:
-        return True
+    name: str  # Of a method or a tool.
+    values: Json
+    pairs: list[str]
 
 
 def _call(flags: argparse.Namespace) -> None:
     words = list(flags.words)
     url = words.pop(0) if words and not (flags.command or flags.config) else None
     upstream = read_target(flags, url)
-    method, params = _parse_request(words)
+    request = _parse_request(words)
     if path := read_values(Settings, flags, os.environ).get("trace"):
         upstream = upstream.with_trace(TraceFile(path))
+    callbacks: dict[str, Any] = Answers(flags).callbacks()
+    client = Client(upstream, on_notification=_show, log_level="info", **callbacks)
     succeeded = False
 
     async def work() -> None:
         nonlocal succeeded
-        async with trio.open_nursery() as nursery:
-            caller = _TerminalCaller()
-            connector = Connector(upstream, nursery, caller)
-            try:
-                result = await _request(connector, caller, method, params)
-            except RpcError as error:
-                data = "" if error.data is None else f" {json.dumps(error.data)}"
-                log.error("error %d: %s%s", error.code, error, data)
-            else:
-                _print(result)
-                succeeded = _is_success(result)
-            connector.close()
+        try:
+            async with client:
+                log.info("%s speaks %s over %s", upstream.name, client.revision, client.transport)
+                _print(result := await _send(client, request))
+                succeeded = not result.get("isError")
+        except RpcError as error:
+            _report(error)
 
     process.run_process(work)
     sys.exit(0 if succeeded else 1)
 
 
-def _parse_request(words: list[str]) -> tuple[str, Json]:
-    if len(words) > 2:
-        raise UsageError(f"{words[2]!r} is one word too many; put the JSON in quotes")
-    method = words[0].strip() if words else "server/discover"
-    text = words[1] if len(words) == 2 else "{}"
+def _parse_request(words: list[str]) -> _TypedRequest:
+    name, *rest = words or ["server/discover"]
+    texts = [word for word in rest if not is_pair(word)] or ["{}"]
+    if len(texts) > 1:
+        raise UsageError(f"{texts[1]!r} is one word too many; put the JSON or the value in quotes")
     try:
-        params = jsonrpc.loads(sys.stdin.buffer.read() if text == "-" else os.fsencode(text))
+        values = jsonrpc.loads(sys.stdin.buffer.read() if texts == ["-"] else os.fsencode(texts[0]))
     except RpcError as error:
-        raise UsageError(f"the JSON is not valid: {error}") from None
-    if type(params) is not dict:
+        raise UsageError(f"the JSON is not valid: {error}. A pair is written NAME=VALUE") from None
+    if type(values) is not dict:
         raise UsageError('the JSON must be an object, as in \'{"text": "hello"}\'')
-    if "/" not in method and method != "ping":
-        method, params = "tools/call", {"name": method, "arguments": params}
-    if type(meta := params.get("_meta", {})) is not dict:
+    return _TypedRequest(name.strip(), values, list(filter(is_pair, rest)))
+
+
+async def _send(client: Client, request: _TypedRequest) -> Json:
+    if request.name == "server/discover":
+        return client.description
+    if "/" not in request.name and request.name != "ping":
+        schema = await _input_schema(client, request.name) if request.pairs else {}
+        arguments = read_pairs(request.pairs, schema, request.values)
+        return await client.call_tool(request.name, arguments)
+    params = read_pairs(request.pairs, UNTYPED_PARAMS, request.values)
+    if type(params.get("_meta", {})) is not dict:
         raise UsageError("'_meta' must be an object")
-    return method, params | {"_meta": meta | {"progressToken": 0}}
+    if request.name in LISTS and "cursor" not in params:
+        return await client.all_pages(request.name, params)
+    return await client.request(request.name, params)
 
 
-async def _request(connector: Connector, caller: Caller, method: str, params: Json) -> Json:
-    connection = await connector.connect()
-    revision, transport = connection.revision.name, connection.transport.name
-    log.info("%s speaks %s over %s", connector.upstream.name, revision, transport)
-    if method == "server/discover":
-        return connection.description
-    if connection.has_tasks:
-        caller.declare_tasks()
-    result = await connection.request(method, params, caller)
-    if result.get("resultType") == "task":
-        return await follow_task(connector, result["taskId"], caller)
-    return result
+async def _input_schema(client: Client, name: str) -> Json:
+    """A server may run a tool that it does not list. Its schema is then empty."""
+    try:
+        tools = await client.list_tools()
+    except ErrorResponse as error:
+        if error.code != jsonrpc.METHOD_NOT_FOUND:
+            raise
+        return {}
+    return next((member(tool, "inputSchema") for tool in tools if tool.get("name") == name), {})
 
 
-def _is_success(result: Json) -> bool:
-    if result.get("resultType") == "input_required":
-        log.error("the call did not finish: the server needs input, which `call` cannot give")
-        return False
-    return not result.get("isError")
+def _show(method: str, params: Json) -> None:
+    log.info("%s %s", method.removeprefix("notifications/"), json.dumps(params))
+
+
+def _report(error: RpcError) -> None:
+    data = "" if error.data is None else f" {json.dumps(error.data)}"
+    log.error("error %d: %s%s", error.code, error, data)
+    if "requiredCapabilities" in data or NO_CALLBACK in error.message:
+        log.error("the server needs input: give --answer, --sample or --root, or use a terminal")
 
 
 def _print(result: Json) -> None:

@@ -42,12 +42,12 @@ def test_a_401_says_what_the_upstream_asked_for(daemon):
     assert "it asks for Bearer" in done.stderr
 
 
-def test_a_call_that_needs_input_is_a_failure(worker):
-    needs_input = {"resultType": "input_required", "requestState": "later"}
-    worker.script["*"] = as_stateless(tools_call=lambda params: needs_input)
-    done = wire.cli("call", worker.url, "tool")
-    assert (done.returncode, json.loads(done.stdout)) == (1, needs_input)
-    assert "did not finish" in done.stderr
+def test_a_call_that_never_gets_ready_is_a_failure(worker):
+    not_ready = {"resultType": "input_required", "requestState": "later"}
+    worker.script["*"] = as_stateless(tools_call=lambda params: not_ready)
+    done = wire.cli("call", worker.url, "tool", "--timeout", "1")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "did not finish the call in 1 s" in done.stderr
 
 
 def test_a_header_beats_the_token(worker):
@@ -80,6 +80,8 @@ def test_a_header_beats_the_token(worker):
         (["bridge", "URL", "--hold-timeout", "1h"], "10m at most"),
         (["bridge", "URL", "--http", "0"], "HTTP needs a credential"),
         (["call", "URL", "echo", "{text}"], "the JSON is not valid"),
+        (["call", "URL", "echo", "--answer", "maybe"], "--answer takes"),
+        (["call", "URL", "--server", "a"], "needs --config"),
         (["call", "URL", "echo", "[]"], "must be an object"),
         (["call", "URL", "echo", "{", "}"], "one word too many"),
     ],

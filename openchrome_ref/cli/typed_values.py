@@ -1,0 +1,154 @@
+"""From `name=value` words to JSON values, typed by a JSON Schema. No I/O.
+
+The schema only chooses each value's type. The server still checks the values.
+"""
+
+import contextlib
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from .. import jsonrpc
+from ..client.validation import member
+from ..jsonrpc import Json, RpcError
+from ..settings import UsageError, switch
+
+_PAIR = re.compile(r"""\s*([^={\["\s][^=]*?)\s*(:?)=(.*)""", re.DOTALL)
+_INTEGER = re.compile(r"([-+]?[0-9]{1,100})(\.0*)?")
+_DECIMAL = re.compile(r"[-+]?[0-9]{0,100}\.[0-9]+")
+_MOST_ALTERNATIVES = 200  # A schema's references may form a cycle.
+_JSON_TYPES: dict[type, str] = {
+    str: "string",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    list: "array",
+    dict: "object",
+    type(None): "null",
+}
+# A method's params have no schema here. Nearly all are strings, or objects of strings.
+UNTYPED_PARAMS: Json = {
+    "type": ["string", "object", "array"],
+    "additionalProperties": {"$ref": "#"},
+}
+
+
+def is_pair(word: str) -> bool:
+    return bool(_PAIR.fullmatch(word))
+
+
+def name_in(word: str) -> str:
+    return word.partition("=")[0].removesuffix(":").strip()
+
+
+def read_pairs(words: Iterable[str], schema: Json, base: Json) -> Json:
+    """Return `base` with the words' values. `name:=JSON` gives a value that is not to be typed."""
+    values, given = jsonrpc.loads(jsonrpc.dumps(base)), set[str]()
+    for match in filter(None, map(_PAIR.fullmatch, words)):
+        name, is_json, text = match.groups()
+        holder, key, field = _place_of(name, values, schema)
+        try:
+            value = _json_in(text) if is_json else typed_value(text, field, schema)
+        except ValueError as error:
+            raise UsageError(f"{name} {error}") from None
+        if name in given:
+            if type(value) is not list or type(holder.get(key)) is not list:
+                raise UsageError(f"{name} is given twice, but is not an array")
+            value = holder[key] + value
+        holder[key] = value
+        given.add(name)
+    return dict(values)
+
+
+def _place_of(name: str, values: Json, root: Json) -> tuple[Json, str, Json]:
+    """Return the object, key and schema of a name. A dot in it leads into a nested object."""
+    schema, key = root, name
+    while "." in key and key not in _properties(schema, root):
+        outer, key = key.split(".", 1)
+        values, schema = values.setdefault(outer, {}), _field(schema, outer, root)
+        if type(values) is not dict:
+            raise UsageError(f"{name} cannot be set, because {outer} is not an object")
+    return values, key, _field(schema, key, root)
+
+
+def _properties(schema: Json, root: Json) -> Json:
+    found = [member(each, "properties") for each in _alternatives(schema, root)]
+    names = {name for properties in found for name in properties}
+    return {name: {"anyOf": [each[name] for each in found if name in each]} for name in names}
+
+
+def _field(schema: Json, name: str, root: Json) -> Json:
+    others = [member(each, "additionalProperties") for each in _alternatives(schema, root)]
+    return member(_properties(schema, root), name) or {"anyOf": others}
+
+
+def _alternatives(schema: Json, root: Json) -> Iterator[Json]:
+    """Yield the schema, and those that it refers to or combines."""
+    pending = [schema]
+    for _ in range(_MOST_ALTERNATIVES):
+        if not pending:
+            return
+        yield (current := pending.pop())
+        for keyword in ("anyOf", "oneOf", "allOf"):
+            if type(parts := current.get(keyword)) is list:
+                pending += [part for part in parts if type(part) is dict]
+        if type(reference := current.get("$ref")) is str and reference.startswith("#"):
+            target = root
+            for step in reference.split("/")[1:]:
+                target = member(target, step.replace("~1", "/").replace("~0", "~"))
+            pending.append(target)
+
+
+def choices_of(schema: Json, root: Json) -> list[Any]:
+    choices: list[Any] = []
+    for each in _alternatives(schema, root):
+        choices += each["enum"] if type(each.get("enum")) is list else []
+        choices += [each["const"]] if "const" in each else []
+    return choices
+
+
+def _types_of(schema: Json, root: Json) -> set[str]:
+    types = {_JSON_TYPES[type(choice)] for choice in choices_of(schema, root)}
+    for each in _alternatives(schema, root):
+        declared = each.get("type")
+        types |= set(map(str, declared if type(declared) is list else filter(None, [declared])))
+    return types
+
+
+def typed_value(text: str, schema: Json, root: Json) -> Any:
+    """Return the value that the text means. A ValueError's text follows the value's name."""
+    types = _types_of(schema, root)
+    if types - {"null"} == {"string"} or text in choices_of(schema, root):
+        return text
+    with contextlib.suppress(ValueError):
+        kind = _JSON_TYPES[type(value := _json_in(text))]
+        fits = not types or kind in types or (kind == "integer" and "number" in types)
+        if fits and kind != "string":
+            return value
+    if not types or "string" in types:
+        return text
+    with contextlib.suppress(ValueError):
+        return _loose_scalar(text.strip().lower(), types)
+    if "array" in types and not text.lstrip().startswith("["):
+        items = {"anyOf": [member(each, "items") for each in _alternatives(schema, root)]}
+        if "array" not in _types_of(items, root):
+            return [typed_value(text, items, root)]
+    raise ValueError(f"must be of type {' or '.join(sorted(types))}")
+
+
+def _loose_scalar(text: str, types: set[str]) -> Any:
+    """Read what people type and JSON lacks, such as 007, .5, True and yes."""
+    if types & {"integer", "number"} and (whole := _INTEGER.fullmatch(text)):
+        return int(whole[1])
+    if "number" in types and _DECIMAL.fullmatch(text):
+        return float(text)
+    if "boolean" in types:
+        return switch({"y": "yes", "n": "no"}.get(text, text))
+    raise ValueError(text)
+
+
+def _json_in(text: str) -> Any:
+    try:
+        return jsonrpc.loads(text.encode(errors="surrogateescape"))
+    except RpcError as error:
+        raise ValueError(f"is not valid JSON: {error}") from None
