@@ -77,6 +77,10 @@ def _names(text: str) -> tuple[str, ...]:
     return tuple(filter(None, map(str.strip, text.split(","))))
 
 
+def _paths(text: str) -> tuple[str, ...]:
+    return tuple(map(_path, _names(text.replace(os.pathsep, ","))))
+
+
 def _revisions(text: str) -> tuple[str, ...]:
     return tuple(map(choice(*NAMES), _names(text)))
 
@@ -234,7 +238,13 @@ class Settings:
     user_data_dir: str | None = setting(None, _path, "--user-data-dir CHROME_USER_DATA_DIR",
         "Chrome's profile; temporary if unset")
     output_dir: str = setting("openchrome-output", _path, "--output-dir ~OUTPUT_DIR",
-        "Where tools called over HTTP write files, in a folder per tenant")
+        "Where downloads and the files of HTTP callers are saved, in a folder per tenant")
+    file_quota: int = setting(1024, whole(1), "--file-quota ~FILE_QUOTA",
+        "MiB for each tenant's saved files, and as much for its uploads")
+    upload_roots: tuple[str, ...] = setting((), _paths, "--upload-root ~FILE_UPLOAD_ROOTS",
+        "More folders that the operator may upload from; a colon also separates them")
+    upload_temp_dir: str | None = setting(None, _path, "~FILE_UPLOAD_TEMP_DIR",
+        "One more such folder")
     workspace_idle: float = setting(1800, duration, "--workspace-idle ~WORKSPACE_IDLE_MS",
         "Close a workspace that was not used for this long")
     max_tabs: int = setting(50, whole(1), "--max-tabs ~MAX_TABS", "Tabs for each tenant")

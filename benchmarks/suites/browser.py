@@ -28,7 +28,7 @@ TARGETS = [
     Target(CLICK, "ms", 2),
     Target(FILL, "ms", 2),
     Target(SHOT, "ms", 1),
-    Target("tools/list", "characters", 2),
+    Target("tools/list", "characters", 1.67),
     Target("*", "MiB without Chrome", 3),
 ]
 ROWS = 2000

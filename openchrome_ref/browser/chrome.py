@@ -19,6 +19,7 @@ from . import process
 from .cdp import CdpConnection, CdpError, CdpSession, CdpTransport, PipeTransport
 from .network_policy import NetworkPolicy
 from .proxy import PolicyProxy
+from .transfers import Transfers
 
 START_SECONDS = 30
 DEFAULT_VIEWPORT = "1280,720"
@@ -94,6 +95,7 @@ class Chrome:
     """A running Chrome."""
 
     root: CdpSession
+    transfers: Transfers
     headless: bool  # The server launched it with no window, and so chooses the viewport.
     real_profile: bool  # Its profile outlives it.
     devtools_port: int | None  # Of the operator's Chrome. No page may reach it.
@@ -167,8 +169,14 @@ class Launcher:
         from .attach import handshake
 
         root = await stack.enter_async_context(_connected(await handshake(stream, port)))
+        folder = await stack.enter_async_context(process.temporary_folder(None))
         return Chrome(
-            root=root, headless=False, real_profile=True, devtools_port=port, attached=True
+            root=root,
+            transfers=Transfers(root, folder, self._settings.file_quota << 20),
+            headless=False,
+            real_profile=True,
+            devtools_port=port,
+            attached=True,
         )
 
     async def _launch_with_sandbox_if_possible(
@@ -235,6 +243,7 @@ class Launcher:
                 stack.push_async_callback(_close_gracefully, root, child)
             yield Chrome(
                 root=root,
+                transfers=Transfers(root, folder, settings.file_quota << 20),
                 headless=headless,
                 real_profile=bool(kept_profile),
                 devtools_port=_devtools_port(settings),

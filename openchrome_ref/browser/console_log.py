@@ -1,26 +1,29 @@
-"""What a tab's pages wrote to the console, and the exceptions that they did not catch. No I/O."""
+"""What a tab's pages wrote to the console, and the exceptions that they did not catch."""
 
 import re
 from collections import deque
-from collections.abc import Collection
 
 import attrs
 
 from ..jsonrpc import Json
+from .cdp import CdpSession
 from .page_text import shorten
-from .urls import shown_url
+from .recording import Recording
+from .redaction import safe_text, safe_url
 
+TYPES = ("debug", "error", "info", "log", "warning")
 DEFAULT_MESSAGES = 1000
 MAX_MESSAGE = 2000  # Characters.
 MAX_EXCEPTIONS = 5  # Of one action.
+CALLS_BETWEEN_RELEASES = 200
 _PLACEHOLDER = re.compile("%[sdifoOc%]")
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, eq=False)
 class ConsoleMessage:
     """One line of the console."""
 
-    type: str  # Such as "log", "warning" or "error".
+    type: str  # One of `TYPES`.
     text: str  # The page chose it, so a result must quote or escape it.
     timestamp: int  # Unix milliseconds.
     source: str | None  # A URL, and a line if Chrome knows one.
@@ -28,36 +31,24 @@ class ConsoleMessage:
 
 
 class ConsoleLog:
-    """The latest messages of one tab. It records from the tab's start, unless it is stopped."""
+    """The latest messages of one tab."""
 
     def __init__(self) -> None:
-        self.messages: deque[ConsoleMessage] = deque(maxlen=DEFAULT_MESSAGES)
-        self.dropped = 0  # Messages that made room for later ones.
-        self.recording = True
+        self.recording = Recording[ConsoleMessage](DEFAULT_MESSAGES)
         self.exceptions: list[ConsoleMessage] = []  # Since the last action began, even if stopped.
-        self._types: Collection[str] = ()
+        self._calls = 0
 
     def begin_action(self) -> None:
         self.exceptions.clear()
 
-    def start(self, types: Collection[str], most: int) -> None:
-        """Keep the latest `most` messages of these types, or of all types if none is given."""
-        self.recording, self._types = True, types
-        wanted = [each for each in self.messages if not types or each.type in types]
-        self.messages = deque(wanted, maxlen=most)
-        self.dropped += len(wanted) - len(self.messages)
-
-    def stop(self) -> None:
-        self.recording = False
-
-    def clear(self) -> None:
-        self.messages.clear()
-        self.dropped = 0
-
-    def on_event(self, method: str, event: Json) -> None:
+    def on_event(self, session: CdpSession, method: str, event: Json) -> None:
         match method:
             case "Runtime.consoleAPICalled":
                 self._add(_from_console_call(event))
+                self._calls += 1
+                if self._calls % CALLS_BETWEEN_RELEASES == 0:
+                    # Chrome keeps each logged object alive for us, until it is told not to.
+                    session.post("Runtime.releaseObjectGroup", objectGroup="console")
             case "Runtime.exceptionThrown":
                 message = _from_exception(event)
                 if len(self.exceptions) < MAX_EXCEPTIONS:
@@ -67,15 +58,14 @@ class ConsoleLog:
                 self._add(_from_chrome(event["entry"]))
 
     def _add(self, message: ConsoleMessage) -> None:
-        if self.recording and (not self._types or message.type in self._types):
-            self.dropped += len(self.messages) == self.messages.maxlen
-            self.messages.append(message)
+        self.recording.add(message, len(message.text) + len(message.source or ""))
 
 
 def _from_console_call(event: Json) -> ConsoleMessage:
     frames = event.get("stackTrace", {}).get("callFrames") or [{}]
+    type = "error" if event["type"] == "assert" else event["type"]
     return ConsoleMessage(
-        type="error" if event["type"] == "assert" else event["type"],
+        type=type if type in TYPES else "log",  # Such as a table, or a trace.
         text=shorten(_format(event["args"]), MAX_MESSAGE),
         timestamp=round(event["timestamp"]),
         source=_source(frames[0]),
@@ -100,7 +90,7 @@ def _from_chrome(entry: Json) -> ConsoleMessage:
     """Chrome writes some messages itself, such as why CORS blocked a request."""
     return ConsoleMessage(
         type="debug" if entry["level"] == "verbose" else entry["level"],
-        text=shorten(entry["text"], MAX_MESSAGE),
+        text=safe_text(shorten(entry["text"], MAX_MESSAGE)),
         timestamp=round(entry["timestamp"]),
         source=_source(entry),
     )
@@ -110,7 +100,7 @@ def _source(place: Json) -> str | None:
     if not place.get("url"):
         return None
     line = f":{place['lineNumber'] + 1}" if "lineNumber" in place else ""
-    return shown_url(place["url"]) + line
+    return safe_url(place["url"]) + line
 
 
 def _format(arguments: list[Json]) -> str:

@@ -19,11 +19,14 @@ MAX_DOCUMENTS = 50  # In one tab.
 MAX_MARKUP = 20_000_000  # Characters.
 MAX_REFS = 200_000  # In one tab. The oldest become stale.
 
+WORLD = "openchrome"  # The name of the isolated world.
+
 # These files of `js/` form one script, in this order.
 SCRIPT_PARTS = (
     *("dom", "refs", "aria", "timing", "selectors"),
     *("outline", "markdown", "find", "page"),
     *("aim", "changes", "fields", "select"),
+    *("contents", "targets", "signals"),
 )
 _REF_MARK = re.compile("\x01(ref_|)([0-9]+)\x02")
 _CALL_FOR_VALUE = """async function (name, ...args) {
@@ -223,7 +226,7 @@ class Document:
 
     async def install(self) -> None:
         send = self.session.send
-        world = await send("Page.createIsolatedWorld", frameId=self.frame, worldName="openchrome")
+        world = await send("Page.createIsolatedWorld", frameId=self.frame, worldName=WORLD)
         self._context_id = world["executionContextId"]
         script = await send("Runtime.evaluate", expression=_script(), contextId=self._context_id)
         node = await send("Runtime.evaluate", expression="document", contextId=self._context_id)
@@ -259,12 +262,16 @@ class Document:
 
     async def frame_in(self, frame_element: int) -> str | None:
         """Return DevTools' id for the frame that an element holds."""
-        invocation = self._invocation("frameElement", (frame_element,))
+        frame: str | None = (await self.describe_node(frame_element)).get("frameId")
+        return frame
+
+    async def describe_node(self, number: int) -> Json:
+        """Return what DevTools knows of an element."""
+        invocation = self._invocation("frameElement", (number,))
         invocation |= {"functionDeclaration": _CALL_FOR_NODE, "returnByValue": False}
         element = _result(await self.session.send("Runtime.callFunctionOn", **invocation))
         described = await self.session.send("DOM.describeNode", objectId=element["objectId"])
-        frame: str | None = described["node"].get("frameId")
-        return frame
+        return dict(described["node"])
 
     async def find_closed_roots(self) -> None:
         """Give the script the closed shadow roots, which only DevTools can see.

@@ -128,6 +128,10 @@ class Action:
 
         return await self._retry_until_ready(attempt)
 
+    async def locate(self, locate: Callable[[], Awaitable[T]]) -> T:
+        """Wait until an element exists. It need not be visible."""
+        return await self._retry_until_ready(locate)
+
     async def _retry_until_ready(self, attempt: Callable[[], Awaitable[T]]) -> T:
         deadline = trio.current_time() + self._ready_ms / 1000
         while True:
@@ -195,11 +199,14 @@ class Action:
             await main.call("nextFrame")  # The page gets the scroll event one frame later.
 
     async def _prepare_point(self, x: float, y: float) -> None:
+        await self.check_in_viewport(x, y)
+        await self.effects.watch_all()
+
+    async def check_in_viewport(self, x: float, y: float) -> None:
         view = await waiting.call_main(self.tab, "viewport")
         if not (0 <= x < view["width"] and 0 <= y < view["height"]):
             size = f"{view['width']}x{view['height']}"
             raise ToolError(f"({x:g}, {y:g}) is outside the {size} viewport. Scroll, or use a ref.")
-        await self.effects.watch_all()
 
     async def _send_gesture(self, x: float, y: float, gesture: Gesture) -> None:
         events: list[Json] = [{"type": "mouseMoved"}]

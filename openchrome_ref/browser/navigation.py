@@ -12,21 +12,29 @@ from .tab import Tab, TabInterrupted
 from .urls import checked_url, shown_url
 
 DIRECTIONS = {"back": -1, "forward": 1}
+RELOAD, RELOAD_WITHOUT_CACHE = "reload", "reload without cache"
 LOAD_SECONDS = 3  # For a parsed page's images and frames. A slow one must not stop the work.
 FETCH_SECONDS = 1  # For the data that a loaded page fetches, which may be a long poll.
 MAX_SCRIPT_REDIRECTS = 5
 # Chrome reports an error status with an empty body as this failure, but it is a response.
 EMPTY_ERROR_RESPONSE = "net::ERR_HTTP_RESPONSE_CODE_FAILURE"
+NOT_A_PAGE = "That URL is a download, so the tab has not moved."
+
+
+class DownloadBegan(Exception):
+    """A navigation has ended without a page, because its URL is a file to save."""
 
 
 async def navigate(tab: Tab, destination: str) -> Json:
-    """Go to a URL, or in one of `DIRECTIONS`. Describe the page that the tab then shows."""
+    """Go to a URL or in one of `DIRECTIONS`, or reload. Describe the page that is then shown."""
     page = tab.page
     had_dialog = page.dialog is not None
     try:
         async with tab.turn():
             await _load(tab, destination)
             summary = await reading.summarize(tab)
+    except DownloadBegan:
+        return {"url": page.url, "title": page.title, "message": NOT_A_PAGE}
     except TabInterrupted as interruption:
         if had_dialog or not page.dialog:
             raise
@@ -59,7 +67,9 @@ async def _load(tab: Tab, destination: str) -> None:
     else:
         await tab.session.send("Page.enable")  # A renderer that is starting would send no events.
     navigations = page.navigations
-    if destination in DIRECTIONS:
+    if destination in (RELOAD, RELOAD_WITHOUT_CACHE):
+        await tab.session.send("Page.reload", ignoreCache=destination == RELOAD_WITHOUT_CACHE)
+    elif destination in DIRECTIONS:
         await _start_in_history(tab, destination)
     else:
         await _start_at_url(tab, destination)
@@ -73,12 +83,12 @@ async def _load(tab: Tab, destination: str) -> None:
 async def _start_at_url(tab: Tab, url: str) -> None:
     checked_url(url, tab.chrome.devtools_port)
     tab.page.set_failure(None)
+    tab.logins.on_caller_opens(url)
+    downloads_before = tab.transfers.begun
     reply = await tab.session.send("Page.navigate", url=url)
     if reply.get("isDownload"):
-        raise ToolError(
-            f"{shown_url(url)} is a download, not a page. "
-            "No file was saved, and the tab has not moved."
-        )
+        tab.transfers.expects_download = tab.transfers.begun == downloads_before
+        raise DownloadBegan
     if reply.get("errorText") == "net::ERR_ABORTED":
         raise ToolError(f"{shown_url(url)} gave no page to show. The tab has not moved.")
     if "errorText" in reply:

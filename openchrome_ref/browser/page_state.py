@@ -10,6 +10,7 @@ MAX_REQUESTS = 1000  # Followed at once.
 MAX_TITLE = 300  # Characters.
 MAX_NOTES = 5
 PAGE_SCHEMES = ("http:", "https:", "about:", "blob:", "data:", "javascript:")
+ASKED_FOR_FILE = "The page asked for a file. Use file_upload on the element that you clicked."
 
 # The page asks for a navigation ("requested"), Chrome fetches the document ("started"), parses it
 # ("parsed"), and then fetches its images and frames ("loaded").
@@ -97,10 +98,7 @@ class PageState:
             case "Page.javascriptDialogClosed":
                 self.dialog = None
             case "Page.fileChooserOpened":
-                self._note("The page asked for a file; uploads are not supported.")
-            case "Page.downloadWillBegin":
-                name = quoted(event["suggestedFilename"])
-                self._note(f"The download {name} was refused, and no file was saved.")
+                self._note(ASKED_FOR_FILE)
             case _:
                 return False
         return True
@@ -141,6 +139,9 @@ class PageState:
             self.popup_expected = True
         elif is_main and event["disposition"] == "currentTab":
             self.stage = "requested"
+
+    def withdraw_note(self, text: str) -> None:
+        self.notes[:] = [note for note in self.notes if note != text]
 
     def _note(self, text: str) -> None:
         self.notes.append(text)

@@ -8,9 +8,11 @@ that looks like a mark before those characters are replaced is an imitation, and
 import itertools
 import json
 import re
+from typing import TypeVar
 
-from ..jsonrpc import Json
 from ..logs import hide_url_passwords
+
+T = TypeVar("T")
 
 MAX_TEXT = 50_000  # Characters in one result.
 MASK = "********"
@@ -60,7 +62,7 @@ def quoted(text: str, limit: int = 500) -> str:
     return escape_marks(json.dumps(line, ensure_ascii=False))
 
 
-def fitting(items: list[Json]) -> list[Json]:
+def fitting(items: list[T]) -> list[T]:
     """Return as many of the items as one result has room for, beside its other fields."""
     room = MAX_TEXT - 200
     totals = itertools.accumulate(len(json.dumps(item, ensure_ascii=False)) for item in items)

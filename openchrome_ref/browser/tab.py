@@ -1,6 +1,7 @@
 """One tab: it passes Chrome's events to its parts, and gives calls their turns."""
 
 import secrets
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 
@@ -12,15 +13,18 @@ from .cdp import CdpError, CdpSession
 from .chrome import Chrome
 from .console_log import ConsoleLog
 from .emulation import Emulation
-from .frames import Frames, javascript
+from .frames import WORLD, Frames, javascript
+from .logins import Logins
 from .network_log import NetworkLog
-from .page_state import PageState, dialog_notice
+from .page_state import ASKED_FOR_FILE, PageState, dialog_notice
 from .snapshots import LatestSnapshot
+from .transfers import TabTransfers
 
 TURN_SECONDS = 30  # A call that takes longer has met a page that hangs.
 HUNG_SECONDS = 2  # A page that cannot evaluate `0` in this time hangs.
 TITLE_SECONDS = 0.1  # The time between announcements of a title that keeps changing.
 MAX_POPUPS = 5  # In one action's result.
+MAX_FRAME_IDS = 1000
 # Chrome pauses a page's workers along with its frames, and only a client that attaches to them
 # can let them run.
 CHILD_TARGETS = [{"type": "iframe"}, {"type": "worker"}, {"type": "worklet"}]
@@ -78,6 +82,13 @@ class Tab:
         self.console = ConsoleLog()
         self.network = NetworkLog()
         self.emulation = Emulation(session, chrome.viewport)
+        self.logins = Logins()
+        self.transfers = TabTransfers(chrome.transfers)
+        # A frame that has started a download may be gone when Chrome announces that download.
+        self._frame_ids = deque[str](maxlen=MAX_FRAME_IDS)
+        self.file_chooser: tuple[CdpSession, Json] | None = None  # The latest that a page opened.
+        self.drag_data: Json | None = None  # Of the HTML drag that a page has begun.
+        self.has_dropped = False
         self.snapshot = LatestSnapshot()
         self.changes = ChangeSignal()
         self.popups: list[Tab] = []  # Those opened since the last action began.
@@ -108,7 +119,10 @@ class Tab:
             )
         session.post("Runtime.enable")
         session.post("Log.enable")
-        session.post("Network.enable", maxTotalBufferSize=0, maxPostDataSize=0)
+        session.post("Runtime.addBinding", name="signal", executionContextName=WORLD)
+        self.network.enable(session)
+        # Chrome reports a challenge only for a request that it has paused.
+        session.post("Fetch.enable", handleAuthRequests=True)
         session.post(
             "Target.setAutoAttach",
             autoAttach=True,
@@ -119,17 +133,27 @@ class Tab:
         session.post("Runtime.runIfWaitingForDebugger")
 
     def _on_event(self, session: CdpSession, method: str, event: Json) -> None:
-        self.console.on_event(method, event)
+        self.console.on_event(session, method, event)
         self.network.on_event(session, method, event)
+        self.logins.on_event(session, method, event)
         from_main_process = session is self.session
         page_changed = self.page.on_event(method, event, from_main_process=from_main_process)
         match method:
             case "Page.frameNavigated":
                 self.frames.forget(event["frame"]["id"])
+            case "Page.frameAttached":
+                self._frame_ids.append(event["frameId"])
             case "Page.frameDetached":
                 self.frames.forget(event["frameId"])
             case "Page.javascriptDialogOpening":
                 self._turn.cancel()
+            case "Page.fileChooserOpened":
+                self.file_chooser = session, event
+            case "Input.dragIntercepted":
+                self.drag_data = event["data"]
+            case "Runtime.bindingCalled":  # See js/signals.js.
+                self.transfers.expects_download |= event["payload"] == "download"
+                self.has_dropped |= event["payload"] == "drop"
             case "Target.attachedToTarget":
                 self._on_child_target(session, event["sessionId"], event["targetInfo"])
             case "Target.detachedFromTarget":
@@ -195,6 +219,19 @@ class Tab:
             del self.popups[:-MAX_POPUPS]
         self._notify()
 
+    def has_had_frame(self, frame: str) -> bool:
+        return frame == self.target_id or frame in self._frame_ids
+
+    def opened_for_download(self, frame: str) -> bool:
+        """Whether a frame is a popup of this tab that has no page. Chrome closes such a popup."""
+        return any(each.target_id == frame and not each.page.navigations for each in self.popups)
+
+    def take_file_chooser(self) -> tuple[CdpSession, Json] | None:
+        """The caller answers the chooser, so the action's result need not ask for a file."""
+        chooser, self.file_chooser = self.file_chooser, None
+        self.page.withdraw_note(ASKED_FOR_FILE)
+        return chooser
+
     def begin_action(self) -> None:
         self.page.begin_action()
         self.console.begin_action()
@@ -208,6 +245,8 @@ class Tab:
         self.chrome.root.post("Target.closeTarget", targetId=self.target_id)
         self.page.on_close()
         self.frames.close()
+        opener = self._opener
+        self.transfers.close(heir=opener.transfers if opener and not opener.gone else None)
         self._turn.cancel()
         self._notify()
         self._opener = None

@@ -107,7 +107,7 @@ class Targets:
                     context = await self._create(
                         "Target.createBrowserContext", disposeOnDetach=True
                     )
-                self.chrome.root.post("Browser.setDownloadBehavior", behavior="deny", **context)
+                self.chrome.transfers.receive_downloads(context)
                 self._contexts[owner] = context
             return self._contexts[owner]
 
@@ -127,6 +127,23 @@ class Targets:
                 tab.close()
         elif method == "Fetch.requestPaused":
             self._block_if_for_devtools(event["requestId"], event["request"]["url"])
+        elif method == "Browser.downloadWillBegin":
+            self._on_download(event)
+        elif method == "Browser.downloadProgress" and self.chrome.transfers.on_progress(event):
+            for _, each in self._tabs.values():
+                each.changes.notify()
+
+    def _on_download(self, event: Json) -> None:
+        """Give a download to its tab. One that no result could name is cancelled."""
+        tabs, frame = [tab for _, tab in self._tabs.values()], event["frameId"]
+        transfers = self.chrome.transfers
+        tab = next((each for each in tabs if each.opened_for_download(frame)), None)
+        if tab := tab or next((each for each in tabs if each.has_had_frame(frame)), None):
+            tab.transfers.add(transfers.begin(event, tab.context))
+            tab.changes.notify()
+        else:
+            for context in self._contexts.values():  # The event does not say which one it is in.
+                transfers.discard(transfers.begin(event, context))
 
     def _block_if_for_devtools(self, request_id: str, url: str) -> None:
         authority = url.partition("://")[2].partition("/")[0]

@@ -44,3 +44,10 @@ def _refusal(text: str, reason: str) -> ToolError:
 def shown_url(url: str) -> str:
     """Return a URL without its user name and password, as Chrome's address bar shows it."""
     return escape_marks(_CREDENTIALS.sub(r"\1", url)[:MAX_SHOWN])
+
+
+def origin_of(url: str) -> str:
+    """Return a URL's scheme, host and port, as Chrome writes them."""
+    parts = urlsplit(url)
+    origin = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}".lower()
+    return origin.removesuffix(":443" if parts.scheme == "https" else ":80")

@@ -9,7 +9,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from urllib.request import urlopen
 
@@ -245,13 +245,18 @@ def test_the_log_says_once_that_chrome_has_no_sandbox():
         assert host.log().count("without its sandbox") == 1
 
 
-def test_no_download_is_saved_even_in_a_kept_profile(site, tmp_path):
+@pytest.mark.parametrize("attached", [False, True])
+def test_a_real_profile_saves_a_download_only_in_the_output_folder(site, tmp_path, attached):
     file = site.page("a,b", headers={"Content-Disposition": "attachment; filename=report.csv"})
-    with hosting("--user-data-dir", tmp_path / "profile", HOME=str(tmp_path)) as host:
-        tab = host.open(site.page(f"<a id=a href={file}>Get</a><script>a.click()</script>"))
-        until(lambda: '"report.csv" was refused' in tab.click("Get"))
-        assert "No file was saved" in tab.error("navigate", url=file)
-    assert not list(tmp_path.rglob("report*"))
+    with ExitStack() as stack:
+        profile, home = tmp_path / "profile", {"HOME": str(tmp_path)}
+        flags = "--user-data-dir", profile
+        if attached:
+            flags = "--port", stack.enter_context(users_chrome(profile, "about:blank", **home))
+        host = stack.enter_context(hosting(*flags, "--output-dir", tmp_path / "out", **home))
+        result = host.open(site.page(f"<a href={file}>Get</a>")).click("Get")
+    [path] = tmp_path.resolve().rglob("report*")
+    assert path.parent.name == "_operator" and str(path) in result
 
 
 @pytest.fixture

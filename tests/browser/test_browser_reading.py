@@ -40,11 +40,6 @@ def test_navigate_reports_an_error_status(host, site, status, html):
     assert host.json("navigate", url=site.page(html, status=status))["status"] == status
 
 
-def test_a_page_that_wants_a_login_does_not_hang(host, site):
-    url = site.page("Who?", status=401, headers={"WWW-Authenticate": 'Basic realm="x"'})
-    assert "AUTH_CREDENTIALS" in host.error("navigate", url=url)
-
-
 def test_a_network_failure_is_an_error_and_leaves_no_tab(host):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -55,8 +50,6 @@ def test_a_network_failure_is_an_error_and_leaves_no_tab(host):
 
 def test_what_is_not_a_page_leaves_the_tab_where_it_was(show, site):
     tab = show("Here")
-    download = site.page("x", headers={"Content-Disposition": "attachment"})
-    assert "download" in tab.error("navigate", url=download)
     assert "no page" in tab.error("navigate", url=site.page(status=204))
     assert tab.read() == "Here"
 
@@ -458,7 +451,7 @@ def test_a_password_in_a_url_is_never_repeated(host, site):
         tab.js("[document.URL, document.baseURI]"),
         tab.error("javascript_tool", code="fetch('')"),
         tab.click("Next"),
-        tab.error("navigate", url=with_password(download)),
+        tab.call("navigate", url=with_password(download)),
         tab.error("navigate", url=with_password(site.page(status=204))),
         *(
             tab.error("navigate", url=bad)

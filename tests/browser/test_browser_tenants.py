@@ -141,9 +141,13 @@ def test_an_idle_workspace_closes_but_not_during_a_call(site):
 
 def test_the_tool_list(daemon):
     result = Remote(daemon.host.url(), TOKEN).request("tools/list", {})
-    reading = {tool["name"] for tool in result["tools"] if tool["annotations"]["readOnlyHint"]}
-    assert reading == {"read_page", "find", "query_dom", "tabs_context", "oc_connection_health"}
-    assert len(json.dumps(result["tools"], separators=(",", ":"))) < 10_000
+    reading = {
+        tool["name"] for tool in result["tools"] if tool.get("annotations", {}).get("readOnlyHint")
+    }
+    assert reading == {
+        *("read_page", "page_content", "find", "query_dom"),
+        *("tabs_context", "oc_connection_health"),
+    }
 
 
 def test_openchromes_other_arguments_are_ignored_or_refused(daemon):

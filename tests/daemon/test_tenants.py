@@ -85,7 +85,7 @@ def test_scopes(start):
     everything, reader = client("a").tools(), client("reader")
     readable = reader.tools()
     assert readable.keys() - {"oc_workspace", "wait_for", "page_screenshot"} == {
-        n for n, t in everything.items() if t["annotations"]["readOnlyHint"]
+        n for n, t in everything.items() if t.get("annotations", {}).get("readOnlyHint")
     }
     assert {
         "navigate",

@@ -46,10 +46,18 @@ class Site(ThreadingHTTPServer):
         self.routes, self.cookies = {}, {}
         self.records = queue.Queue()
 
-    def page(self, html="", *, host="127.0.0.1", status=200, headers=None, gate=None):
-        """The URL of a new page. With a `gate`, it is not served until that event is set."""
+    def page(self, html="", *, host="127.0.0.1", status=200, headers=None, gate=None, bare=False):
+        """The URL of a new page. With a `gate`, it is not served until that event is set.
+
+        A `bare` page has no prelude.
+        """
         path = f"/{len(self.routes)}"
-        self.routes[path] = status, headers or {}, PRELUDE + html if html else "", gate
+        self.routes[path] = (
+            status,
+            headers or {},
+            PRELUDE + html if html and not bare else html,
+            gate,
+        )
         return f"http://{host}:{self.server_port}{path}"
 
     def heard(self):
@@ -188,11 +196,14 @@ class Remote(Tools):
             self.request("initialize", HELLO)
 
     def request(self, method, params):
+        return self.exchange(method, params)["result"]
+
+    def exchange(self, method, params):
         body = json.dumps({"jsonrpc": "2.0", "id": next(IDS), "method": method, "params": params})
         with urlopen(Request(self.url, body.encode(), self.headers), timeout=PATIENCE) as response:
             if session := response.headers["Mcp-Session-Id"]:
                 self.headers["Mcp-Session-Id"] = session
-            return json.load(response)["result"]
+            return json.load(response)
 
     def result(self, tool, arguments):
         return self.request("tools/call", {"name": tool, "arguments": arguments})
@@ -250,7 +261,7 @@ class KeyStore:
 
 
 @contextmanager
-def hosting(*flags, command=COMMAND, **env):
+def hosting(*flags, command=COMMAND, cwd=None, **env):
     need("chromium", *BINARIES)
     with (
         tempfile.NamedTemporaryFile() as stderr,
@@ -259,6 +270,7 @@ def hosting(*flags, command=COMMAND, **env):
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=stderr,
+            cwd=cwd,
             env=environment(**env),
         ) as process,
     ):
@@ -282,8 +294,8 @@ def site():
 
 
 @pytest.fixture(scope="module")
-def shared_host():
-    with hosting() as host:
+def shared_host(tmp_path_factory):
+    with hosting("--output-dir", tmp_path_factory.mktemp("output")) as host:
         yield host
 
 

@@ -8,27 +8,41 @@ helpers keeps them in a class, whose schema also leaves out each `"default": fal
 """
 
 import functools
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable, Collection
 from typing import Any
 
 from ...handler import ToolError
 from ...settings import Settings
 from ...toolset import Toolset
+from ..files import FILES_URI
 from ..page_text import sanitize
 from ..pool import ChromePool
 from ..workspaces import Workspaces
-from . import acting, cookies, managing, navigating, pictures, reading, scripting
-from .common import Browser
+from . import (
+    acting,
+    captures,
+    configuring,
+    contents,
+    cookies,
+    forms,
+    managing,
+    navigating,
+    news,
+    pictures,
+    reading,
+    scripting,
+)
+from .common import Browser, ToolFunction
+from .listings import shorten_listing
 
 TABS_URI = "openchrome://tabs"
 # OpenChrome's arguments that could not change what a call does here. Any others are refused.
 IGNORED_ARGUMENTS = frozenset({
     "allowHeadedFallback", "autoFallback", "capture_artifact", "compact", "compression",
-    "diagnostics", "fallback", "includePagination", "include_metrics", "intent", "locatorFallback",
-    "planningProfile", "recall", "returnAfterState", "stealthSettleMs", "verify", "vision_fallback",
+    "diagnostics", "fallback", "includePagination", "include_metrics", "intent", "keepBodies",
+    "locatorFallback", "planningProfile", "recall", "returnAfterState", "stealthSettleMs", "verify",
+    "vision_fallback",
 })  # fmt: skip
-
-ToolFunction = Callable[..., Awaitable[Any]]
 
 
 def toolset(settings: Settings) -> Toolset:
@@ -40,31 +54,9 @@ def toolset(settings: Settings) -> Toolset:
     async def share_state() -> AsyncIterator[Browser]:
         yield Browser(settings, workspaces, chromes)
 
-    def declare(function: ToolFunction, **options: Any) -> None:
-        options.setdefault("ignored", IGNORED_ARGUMENTS)
-        tools.tool(**options)(_sanitized(function))
-
-    declare(navigating.navigate)
-    declare(acting.interact)
-    declare(acting.form_input)
-    declare(acting.computer)
-    declare(acting.dialog)
-    declare(reading.read_page, read_only=True)
-    declare(reading.find, read_only=True)
-    declare(reading.query_dom, read_only=True)
-    # These two are open to a `read` key, except for the arguments that run a script or write a
-    # file. Those arguments are why they have no `readOnlyHint`.
-    declare(scripting.wait_for, scope="read")
-    declare(pictures.page_screenshot, scope="read")
-    declare(navigating.tabs_create)
-    declare(managing.tabs_context, read_only=True)
-    declare(managing.tabs_close)
-    declare(managing.oc_connection_health, read_only=True, ignored={"workspace"})
-    declare(managing.oc_stop, ignored={"workspace"})
-    declare(scripting.javascript_tool, tier=2)
-    declare(cookies.cookies, tier=2, group="storage")
-    declare(managing.oc_workspace, tier=2, scope="read")
+    _declare_tools(tools)
     tools.resource(TABS_URI, mime_type="application/json")(_sanitized(managing.tabs))
+    tools.resource(FILES_URI + "{+name}{?part}")(pictures.files)
 
     tools.background(chromes.run)
     tools.background(workspaces.close_idle_workspaces)
@@ -75,6 +67,56 @@ def toolset(settings: Settings) -> Toolset:
     tools.gauge("session_count", workspaces.count)
     tools.busy_while(lambda: workspaces.count_tabs() > 0)
     return tools
+
+
+def _declare_tools(tools: Toolset) -> None:
+    def declare(
+        function: ToolFunction,
+        with_news: Callable[[ToolFunction], ToolFunction] = lambda function: function,
+        *,
+        unlisted: Collection[str] = (),
+        **options: Any,
+    ) -> None:
+        options.setdefault("ignored", IGNORED_ARGUMENTS)
+        tools.tool(**options)(with_news(_sanitized(function)))
+        shorten_listing(tools.items["tools"][function.__name__].listing, unlisted)
+
+    declare(navigating.navigate, news.in_json)
+    declare(acting.interact, news.in_text)
+    declare(acting.form_input, news.in_text)
+    declare(acting.computer, news.in_text)
+    declare(acting.dialog, news.in_text)
+    declare(reading.read_page, news.as_hint, read_only=True)
+    declare(reading.find, news.as_hint, read_only=True)
+    declare(reading.query_dom, read_only=True)
+    # These two are open to a `read` key, except for the arguments that run a script or write a
+    # file. Those arguments are why they have no `readOnlyHint`.
+    declare(scripting.wait_for, news.in_json, scope="read")
+    declare(pictures.page_screenshot, scope="read")
+    declare(navigating.tabs_create, news.in_json)
+    declare(managing.tabs_context, read_only=True)
+    declare(managing.tabs_close)
+    declare(managing.oc_connection_health, read_only=True, ignored={"workspace"})
+    declare(managing.oc_stop, ignored={"workspace"})
+    declare(scripting.javascript_tool, news.in_own_block, tier=2)
+    declare(cookies.cookies, tier=2, group="storage")
+    declare(managing.oc_workspace, tier=2, scope="read")
+
+    # A `tabId` finds its tab without `workspace`, so these tools take that argument unlisted.
+    declare_for_tab = functools.partial(declare, tier=2, unlisted={"workspace"})
+    declare_for_tab(forms.fill_form, news.in_text, tier=1)
+    declare_for_tab(forms.file_upload, news.in_text)
+    declare_for_tab(forms.drag_drop, news.in_text, unlisted={"workspace", "sourceRef", "targetRef"})
+    declare_for_tab(navigating.page_reload, news.in_json, tier=1)
+    declare_for_tab(contents.page_content, read_only=True)
+    declare_for_tab(contents.storage, group="storage")
+    declare_for_tab(pictures.page_pdf)
+    declare_for_tab(captures.console_capture)
+    declare_for_tab(captures.network_capture_lite, unlisted={"workspace", "maxBodyBytes"})
+    shared_options = {"maxEntries", "urlAllowlist", "urlBlocklist", "resourceTypes"}
+    declare_for_tab(captures.network_capture_full, unlisted={"workspace", *shared_options})
+    declare_for_tab(configuring.emulate_device)
+    declare_for_tab(configuring.http_auth)
 
 
 def _sanitized(function: ToolFunction) -> ToolFunction:

@@ -1,7 +1,8 @@
 """What all the tools share: their state, their common arguments, and the form of their results."""
 
 import json
-from typing import Annotated, TypeVar
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any, TypeVar
 
 import attrs
 
@@ -9,11 +10,15 @@ from ...declarations.schema import param
 from ...handler import Call, ToolError
 from ...jsonrpc import Json
 from ...settings import Settings
+from ..files import OutputFolder
+from ..input import Locator, by_ref
+from ..locating import by_selector
 from ..pool import ChromePool
 from ..tab import Tab
 from ..workspaces import Workspaces
 
 T = TypeVar("T")
+ToolFunction = Callable[..., Awaitable[Any]]
 
 MAX_WAIT_MS = 600_000
 Milliseconds = Annotated[float, param(minimum=0, maximum=MAX_WAIT_MS)]
@@ -34,6 +39,7 @@ class Browser:
     settings: Settings
     workspaces: Workspaces
     chromes: ChromePool
+    outputs: dict[str, OutputFolder] = attrs.Factory(dict)  # By tenant.
 
 
 def browser_of(call: Call) -> Browser:
@@ -43,6 +49,21 @@ def browser_of(call: Call) -> Browser:
 
 def find_tab(call: Call, tab_id: str, workspace: str | None) -> Tab:
     return browser_of(call).workspaces.find_tab(call, tab_id, workspace)
+
+
+def output_of(call: Call) -> OutputFolder:
+    browser, tenant = browser_of(call), call.principal.tenant
+    if tenant not in browser.outputs:
+        settings = browser.settings
+        browser.outputs[tenant] = OutputFolder(
+            settings.output_dir, tenant, settings.file_quota << 20
+        )
+    return browser.outputs[tenant]
+
+
+def locator(tab: Tab, ref: str | None, selector: str | None, names: str) -> Locator:
+    """Locate by a ref, or else by a selector. `names` is for the error if neither is given."""
+    return by_ref(tab, ref) if ref else by_selector(tab, required(selector or None, names))
 
 
 def required(value: T | None, name: str) -> T:

@@ -34,7 +34,7 @@ class CookiesArguments(TabArguments):
 
 
 async def cookies(call: Call, args: CookiesArguments) -> str:
-    """Get, set, delete or clear the cookies of a tab's site, or of a domain."""
+    """Use the cookies of a tab's site, or of a domain."""
     tab = find_tab(call, args.tabId, args.workspace)
     if args.action in ("set", "delete"):
         required(args.name, "name")

@@ -92,7 +92,7 @@ async def oc_workspace(
     workspace: str | None = None,
     action: Literal["open", "list", "close"] = "open",
 ) -> str:
-    """Open, list or close workspaces: separate tabs and cookies, chosen by `workspace`."""
+    """Manage workspaces, which have separate tabs and cookies."""
     try:
         return as_json(_act_on_workspaces(call, action, (workspace or "").strip() or None))
     except WorkspaceError as error:
@@ -129,7 +129,7 @@ class OcStopArguments:
 
 
 async def oc_stop(call: Call, args: OcStopArguments) -> str:
-    """Close your workspaces and, for an admin, Chrome. The next call starts it again."""
+    """Close your workspaces and, for an admin, Chrome."""
     browser, tenant = browser_of(call), call.principal.tenant
     workspaces = browser.workspaces.reachable(call, None)
     may_stop_chrome = call.principal.may("admin") and not args.keepChrome

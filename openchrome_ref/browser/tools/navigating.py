@@ -2,11 +2,13 @@
 
 from typing import Annotated
 
+import attrs
+
 from ...handler import Call
 from ...jsonrpc import Json, without_none
 from .. import navigation
 from ..urls import checked_url
-from .common import as_json, browser_of, find_tab, required
+from .common import TabArguments, as_json, browser_of, find_tab, required
 
 
 async def navigate(
@@ -16,7 +18,7 @@ async def navigate(
     url: Annotated[str, "http(s) URL, or back or forward"],
     tabId: Annotated[str | None, "Omit to open a new tab"] = None,
 ) -> str:
-    """Load a page and wait for it. Gives tabId, title and HTTP status."""
+    """Load a page and wait for it. Gives tabId."""
     word = url.strip().lower()
     in_history = word in navigation.DIRECTIONS
     destination = word if in_history else checked_url(url)
@@ -26,6 +28,20 @@ async def navigate(
     tab = find_tab(call, required(tabId, "tabId"), workspace)
     page = await navigation.navigate(tab, destination)
     return as_json({"action": word if in_history else "navigate", **page, "tabId": tab.id})
+
+
+@attrs.frozen(kw_only=True)
+class ReloadArguments(TabArguments):
+    """The arguments of `page_reload`."""
+
+    ignoreCache: bool = False
+
+
+async def page_reload(call: Call, args: ReloadArguments) -> str:
+    """Reload a page."""
+    tab = find_tab(call, args.tabId, args.workspace)
+    how = navigation.RELOAD_WITHOUT_CACHE if args.ignoreCache else navigation.RELOAD
+    return as_json({"action": "reload", **await navigation.navigate(tab, how), "tabId": tab.id})
 
 
 async def tabs_create(call: Call, *, workspace: str | None = None, url: str) -> str:

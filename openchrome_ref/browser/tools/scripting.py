@@ -52,19 +52,24 @@ async def javascript_tool(
 class WaitForArguments(TabArguments):
     """The arguments of `wait_for`."""
 
-    type: Literal["selector", "selector_hidden", "function", "navigation", "url_match", "timeout"]
-    value: str | None = param("CSS, JavaScript, part of a URL, or ms", default=None)
+    type: Literal[
+        "selector", "selector_hidden", "text", "function",
+        "navigation", "url_match", "download", "timeout",
+    ]  # fmt: skip
+    value: str | None = param("CSS, text, JavaScript, part of a URL, or ms", default=None)
     timeout: Milliseconds = 30_000
     visible: bool = False
     pollIntervalMs: Milliseconds = 200
 
 
 async def wait_for(call: Call, args: WaitForArguments) -> str:
-    """Wait for a selector, a JavaScript condition, a navigation or a URL."""
-    if args.type == "function":
-        require_write_scope(call, "wait_for with the type 'function'")
+    """Wait until the page meets a condition."""
+    if args.type in ("function", "download"):
+        require_write_scope(call, f"wait_for with the type '{args.type}'")
     tab = find_tab(call, args.tabId, args.workspace)
-    value = "" if args.type == "navigation" else required(args.value, "value").strip()
+    value = ""
+    if args.type not in ("navigation", "download"):
+        value = required((args.value or "").strip() or None, "value")
     limit_ms = _parse_milliseconds(value) if args.type == "timeout" else args.timeout
     async with tab.turn(limit_ms / 1000):
         started = trio.current_time()
@@ -90,6 +95,10 @@ async def _wait(tab: Tab, args: WaitForArguments, value: str, limit_ms: float) -
     if args.type == "timeout":
         await trio.sleep(limit_ms / 1000)
         return True
+    if args.type == "download":
+        with trio.move_on_after(limit_ms / 1000):
+            await tab.changes.until(tab.transfers.has_ended_download)
+        return tab.transfers.has_ended_download()
     met = await waiting.poll(tab, lambda: _is_met(tab, args, value), limit_ms, args.pollIntervalMs)
     if met and args.type == "navigation":
         tab.page.mark_navigations_reported()
@@ -105,6 +114,8 @@ async def _is_met(tab: Tab, args: WaitForArguments, value: str) -> bool:
         return tab.page.has_unreported_navigation
     if args.type == "url_match":
         return bool(await waiting.call_main(tab, "urlMatches", value))
+    if args.type == "text":
+        return any(shown for _, shown in await tab.frames.call_all("showsText", value))
     wants_hidden = args.type == "selector_hidden"
     answers = await tab.frames.call_all("isPresent", value, args.visible or wants_hidden)
     is_present = any(present for _, present in answers)

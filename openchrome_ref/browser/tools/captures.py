@@ -1,0 +1,199 @@
+"""The tools that show a tab's console and its requests."""
+
+import fnmatch
+from contextlib import suppress
+from typing import Annotated, Any, Literal
+
+import attrs
+import trio
+
+from ...declarations.schema import param
+from ...handler import Call, ToolError
+from ...jsonrpc import Json, without_none
+from .. import console_log, network_log
+from ..cdp import CdpError
+from ..console_log import ConsoleMessage
+from ..network_log import LoggedRequest
+from ..page_text import escape_marks, fitting, quoted
+from ..recording import Recording
+from ..redaction import safe_body
+from .common import TabArguments, as_json, find_tab
+
+MAX_ENTRIES = 5000
+BODIES_SECONDS = 3  # A page that hangs cannot give its bodies.
+# Characters for the bodies of one result together, and the least that each gets.
+BODIES_ROOM, LEAST_BODY_ROOM = 30_000, 1000
+TYPE_ALIASES = {"warn": "warning"}
+# The headers of other requests, such as those for images, are shown only if the request failed.
+DATA_TYPES = ("Document", "EventSource", "Fetch", "Ping", "XHR")
+Count = Annotated[int, param(minimum=1, maximum=MAX_ENTRIES)]
+
+
+async def console_capture(
+    call: Call,
+    *,
+    workspace: str | None = None,
+    tabId: str,
+    action: Literal["start", "stop", "get", "clear"],
+    filter: Annotated[list[str] | None, param(maxItems=50)] = None,
+    limit: Annotated[int | None, param(minimum=0)] = None,
+    maxLogs: Count = console_log.DEFAULT_MESSAGES,
+) -> str:
+    """Console messages and errors. get needs no start."""
+    recording = find_tab(call, tabId, workspace).console.recording
+    types = set(map(_message_type, filter or ()))
+
+    def is_wanted(message: ConsoleMessage) -> bool:
+        return not types or message.type in types
+
+    if action == "start":
+        recording.start(is_wanted, maxLogs)
+    if action != "get":
+        return _control(recording, action)
+    latest = [each for each in reversed(recording.entries) if is_wanted(each)][: limit or None]
+    shown = fitting([_describe_message(message) for message in latest])
+    return as_json({"action": action, "logs": shown[::-1], **_counts(recording, shown)})
+
+
+def _message_type(given: str) -> str:
+    name = given.strip().lower()
+    name = TYPE_ALIASES.get(name, name)
+    if name not in console_log.TYPES:
+        raise ToolError(f"filter takes log, info, debug, warning or error, not {quoted(given)}.")
+    return name
+
+
+def _describe_message(message: ConsoleMessage) -> Json:
+    return without_none(
+        type=message.type,
+        text=escape_marks(message.text),
+        source=message.source,
+        timestamp=message.timestamp,
+    )
+
+
+def _control(recording: Recording[Any], action: str) -> str:
+    if action == "stop":
+        recording.stop()
+    elif action == "clear":
+        recording.clear()
+    return as_json({"action": action, "recording": recording.is_on, "kept": len(recording.entries)})
+
+
+def _counts(recording: Recording[Any], shown: list[Json]) -> Json:
+    return {
+        "returned": len(shown),
+        "kept": len(recording.entries),
+        "dropped": recording.dropped,
+        "recording": recording.is_on,
+    }
+
+
+Patterns = Annotated[list[Annotated[str, param(maxLength=500)]] | None, param(maxItems=50)]
+
+
+@attrs.frozen(kw_only=True)
+class NetworkOptions:
+    """Which requests `start` keeps, or `getLogs` shows."""
+
+    maxEntries: Count = MAX_ENTRIES
+    maxBodyBytes: Annotated[int, param(minimum=0)] = network_log.MAX_BODY
+    urlAllowlist: Patterns = None
+    urlBlocklist: Patterns = None
+    resourceTypes: Patterns = None
+
+    def selects(self, request: LoggedRequest) -> bool:
+        types = [name.strip().lower() for name in self.resourceTypes or ()]
+        if types and request.type.lower() not in types:
+            return False
+        if self.urlAllowlist and not _matches_any(request.url, self.urlAllowlist):
+            return False
+        return not _matches_any(request.url, self.urlBlocklist or [])
+
+
+def _matches_any(url: str, patterns: list[str]) -> bool:
+    """A pattern with a `*` must match the whole URL, and any other a part of it."""
+    globs = (each if "*" in each else f"*{each}*" for each in map(str.strip, patterns) if each)
+    literal = {ord("["): "[[]", ord("?"): "[?]"}
+    return any(fnmatch.fnmatchcase(url, glob.translate(literal)) for glob in globs)
+
+
+@attrs.frozen(kw_only=True)
+class NetworkArguments(TabArguments):
+    """The arguments of `network_capture_lite` and `network_capture_full`."""
+
+    action: Literal["start", "stop", "getLogs", "clear"]
+    options: NetworkOptions | None = None
+    limit: int = param(default=100, minimum=0)
+
+
+async def network_capture_lite(call: Call, args: NetworkArguments) -> str:
+    """Requests, newest first. getLogs needs no start."""
+    return await _capture_network(call, args, with_bodies=False)
+
+
+async def network_capture_full(call: Call, args: NetworkArguments) -> str:
+    """network_capture_lite and its options, with bodies."""
+    return await _capture_network(call, args, with_bodies=True)
+
+
+async def _capture_network(call: Call, args: NetworkArguments, *, with_bodies: bool) -> str:
+    tab = find_tab(call, args.tabId, args.workspace)
+    log, options = tab.network, args.options or NetworkOptions()
+    if args.action == "start":
+        log.recording.start(options.selects, options.maxEntries)
+        if with_bodies:
+            log.keep_bodies(tab.session, options.maxBodyBytes)
+    if args.action != "getLogs":
+        return _control(log.recording, args.action)
+    requests = list(filter(options.selects, reversed(log.recording.entries)))[: args.limit or None]
+    entries = fitting(list(map(_describe_request, requests)))
+    if with_bodies:
+        most_bytes = min(options.maxBodyBytes, log.body_limit)
+        await _add_bodies(list(zip(requests, entries, strict=False)), most_bytes)
+        entries = fitting(entries)
+    return as_json({"action": args.action, "entries": entries, **_counts(log.recording, entries)})
+
+
+def _describe_request(request: LoggedRequest) -> Json:
+    entry = without_none(
+        method=request.method,
+        url=request.url,
+        resourceType=request.type,
+        status=request.status,
+        error=request.error,
+        pending=request.milliseconds is None or None,
+        durationMs=request.milliseconds,
+        bytes=request.size,
+        timestamp=request.timestamp,
+    )
+    if request.type in DATA_TYPES or request.failed:
+        entry["requestHeaders"] = request.request_headers
+        entry["responseHeaders"] = request.response_headers
+    return entry
+
+
+async def _add_bodies(pairs: list[tuple[LoggedRequest, Json]], most_bytes: int) -> None:
+    """The fewer requests a caller asks for, the more of each body is shown."""
+    room = max(BODIES_ROOM // (2 * len(pairs) or 1), LEAST_BODY_ROOM)
+    with trio.move_on_after(BODIES_SECONDS):
+        for request, entry in pairs:
+            if request.has_request_body:
+                entry["requestBody"] = _describe_body(request.request_body, most_bytes, room)
+            if request.status and not request.redirected:
+                entry["responseBody"] = _describe_body(None, most_bytes, room)
+        for request, entry in pairs:
+            if "responseBody" in entry:
+                with suppress(CdpError):
+                    body = await request.response_body()
+                    entry["responseBody"] = _describe_body(body, most_bytes, room)
+
+
+def _describe_body(body: str | bytes | None, most_bytes: int, room: int) -> Json:
+    if body is None:
+        return {"omitted": "Chrome has not kept it"}
+    if isinstance(body, bytes):
+        return {"omitted": "binary", "bytes": len(body)}
+    text = safe_body(body)
+    shown = text[:room].encode(errors="replace")[:most_bytes].decode(errors="ignore")
+    return without_none(text=shown, cut=len(shown) < len(text) or None)

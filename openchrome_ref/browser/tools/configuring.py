@@ -1,0 +1,91 @@
+"""The tools that set what a tab shows to sites: its device, and its HTTP login."""
+
+from typing import Annotated, Literal
+
+import attrs
+
+from ...declarations.schema import param
+from ...handler import Call, ToolError
+from ...jsonrpc import without_none
+from .. import waiting
+from ..emulation import PRESETS, Device
+from ..logins import Credentials
+from ..page_text import quoted
+from ..screenshots import MAX_SIDE
+from ..urls import checked_url, origin_of
+from .common import TabArguments, as_json, find_tab, required
+
+MAX_SCREEN_PIXELS = 40_000_000  # Chrome draws them all, and a larger screen exhausts its memory.
+Side = Annotated[int | None, param(minimum=10, maximum=MAX_SIDE)]
+Line = Annotated[str | None, param(maxLength=2000, pattern=r"^[^\x00-\x1f]*$")]
+
+
+@attrs.frozen(kw_only=True)
+class DeviceArguments(TabArguments):
+    """The arguments of `emulate_device`."""
+
+    preset: Annotated[str | None, param(enum=list(PRESETS))] = None
+    width: Side = None
+    height: Side = None
+    deviceScaleFactor: Annotated[float | None, param(minimum=0.25, maximum=8)] = None
+    isMobile: bool | None = None
+    hasTouch: bool | None = None
+    userAgent: Line = None
+
+
+async def emulate_device(call: Call, args: DeviceArguments) -> str:
+    """Set a tab's screen. No arguments resets it."""
+    tab = find_tab(call, args.tabId, args.workspace)
+    changes = without_none(
+        width=args.width,
+        height=args.height,
+        pixel_ratio=args.deviceScaleFactor,
+        mobile=args.isMobile,
+        touch=args.hasTouch,
+        user_agent=args.userAgent,
+    )
+    async with tab.turn():
+        device = PRESETS[args.preset] if args.preset else None
+        if changes:
+            view = await waiting.call_main(tab, "viewport")
+            device = device or tab.emulation.device or Device(view["width"], view["height"])
+            device = attrs.evolve(device, **changes)
+            if device.width * device.height * device.pixel_ratio**2 > MAX_SCREEN_PIXELS:
+                raise ToolError(f"A screen has at most {MAX_SCREEN_PIXELS:,} pixels, once scaled.")
+        await tab.emulation.change(device)
+        await waiting.call_main(tab, "nextFrame")  # The page gets its resize event.
+    result = without_none(action="emulate_device", preset=args.preset)
+    if device := tab.emulation.device:
+        result |= {
+            "width": device.width,
+            "height": device.height,
+            "deviceScaleFactor": device.pixel_ratio,
+            "isMobile": device.mobile,
+            "hasTouch": device.touch,
+            "userAgent": device.user_agent or None,
+        }
+    return as_json(result)
+
+
+async def http_auth(
+    call: Call,
+    *,
+    workspace: str | None = None,
+    tabId: str,
+    action: Literal["set", "clear"],
+    username: Line = None,
+    password: Line = None,
+    origin: str | None = None,
+) -> str:
+    """Set a tab's HTTP login, then reload."""
+    tab = find_tab(call, tabId, workspace)
+    if action == "clear":
+        async with tab.turn():
+            tab.logins.clear()
+        return "The tab has no HTTP login now."
+    credentials = Credentials(required(username, "username"), required(password, "password"))
+    origin = origin_of(checked_url(origin)) if origin else None
+    async with tab.turn():
+        tab.logins.set(credentials, origin, tab.page.url)
+    where = origin or "this tab's site, or else the next one that you open and that asks"
+    return f"The login of {quoted(credentials.username)} will go to {where}."

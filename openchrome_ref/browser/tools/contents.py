@@ -1,0 +1,93 @@
+"""The tools that give a page's markup, and that read and change its web storage."""
+
+from typing import Literal
+
+import attrs
+
+from ...handler import Call, ToolError
+from ...jsonrpc import Json, without_none
+from .. import reading, waiting
+from ..input import NotReady
+from ..page_text import MAX_TEXT, escape_marks, fitting, quoted, sanitize, shorten
+from ..tab import Tab
+from .common import TabArguments, as_json, find_tab, locator, required
+
+LISTED_VALUE = 2000  # Characters of each value, when all are listed.
+ONE_VALUE = MAX_TEXT // 2  # Characters. JSON's escapes need room too.
+
+
+async def page_content(
+    call: Call,
+    *,
+    workspace: str | None = None,
+    tabId: str,
+    selector: str | None = None,
+    ref: str | None = None,
+    outerHTML: bool = True,
+    cursor: str | None = None,
+) -> str:
+    """Get the HTML of the page or an element."""
+    tab = find_tab(call, tabId, workspace)
+
+    async def read() -> str:
+        document, number = await tab.frames.main(), 0
+        if ref or selector:
+            document, number = await locator(tab, ref, selector, "selector")()
+        return str(await document.call("markup", number, outerHTML, reading.MAX_PAGE + 1))
+
+    async with tab.turn():
+        if cursor:
+            return tab.snapshot.part_at(cursor)
+        try:
+            markup = await waiting.retry_on_navigation(tab, read)
+        except NotReady:
+            raise ToolError(f"No element matches {quoted(selector or '')}.") from None
+        if len(markup) > reading.MAX_PAGE:
+            markup = markup[: reading.MAX_PAGE] + reading.CUT_NOTICE
+        return tab.snapshot.replace("", escape_marks(sanitize(markup)))
+
+
+@attrs.frozen(kw_only=True)
+class StorageArguments(TabArguments):
+    """The arguments of `storage`."""
+
+    storageType: Literal["local", "session"]
+    action: Literal["get", "set", "remove", "clear", "keys"]
+    key: str | None = None
+    value: str | None = None
+
+
+async def storage(call: Call, args: StorageArguments) -> str:
+    """Use a page's web storage."""
+    tab = find_tab(call, args.tabId, args.workspace)
+    if args.action in ("set", "remove"):
+        required(args.key, "key")
+    if args.action == "clear" and args.key is not None:
+        raise ToolError("clear removes every key, and so takes none. Use remove for one.")
+    async with tab.turn():
+        outcome = await _use_storage(tab, args)
+    return as_json({"action": args.action, "storageType": args.storageType} | outcome)
+
+
+async def _use_storage(tab: Tab, args: StorageArguments) -> Json:
+    kind = args.storageType
+    if args.action == "set":
+        await waiting.call_main(tab, "store", kind, args.key, required(args.value, "value"))
+        return {"key": args.key}
+    if args.action == "get" and args.key is not None:
+        [value] = await waiting.call_main(tab, "storedValues", kind, [args.key])
+        cut = without_none(length=len(value) if value and len(value) > ONE_VALUE else None)
+        return {"key": args.key, "value": value and shorten(value, ONE_VALUE), **cut}
+    keys = await waiting.call_main(tab, "storedKeys", kind)
+    if args.action == "keys":
+        return {"keys": fitting([shorten(key, LISTED_VALUE) for key in keys]), "count": len(keys)}
+    if args.action == "get":
+        values = await waiting.call_main(tab, "storedValues", kind, keys)
+        pairs = [
+            [shorten(key, LISTED_VALUE), shorten(value or "", LISTED_VALUE)]
+            for key, value in zip(keys, values, strict=True)
+        ]
+        return {"data": dict(fitting(pairs)), "count": len(keys)}
+    removed = [key for key in keys if args.action == "clear" or key == args.key]
+    await waiting.call_main(tab, "unstore", kind, removed)
+    return without_none(key=args.key, removedCount=len(removed))

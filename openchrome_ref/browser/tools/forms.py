@@ -1,0 +1,131 @@
+"""The tools that fill a whole form, upload files and drag."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import trio
+
+from ...declarations.schema import param
+from ...handler import Call, ToolError
+from .. import dragging, fields, locating, roots, uploading
+from ..input import SETTLE_MS, Action, Gesture, Locator, begin_action, by_description, by_ref
+from ..page_text import quoted
+from ..tab import Tab
+from .common import Milliseconds, browser_of, find_tab, locator, output_of, required
+
+MAX_FIELDS = 100
+MAX_FILES = 100
+LEAST_READY_MS = 1000  # A field may appear, or be enabled, because of the one before it.
+STOPPED = "Stopped there: no later field was set, and nothing was submitted."
+
+
+async def fill_form(
+    call: Call,
+    *,
+    workspace: str | None = None,
+    tabId: str,
+    fields: Annotated[dict[str, str | bool | float], param(maxProperties=MAX_FIELDS)],
+    submit: str | None = None,
+    clear_first: bool = True,
+    waitForMs: Milliseconds = 0,
+    pollInterval: Milliseconds = 300,
+) -> str:
+    """Set fields {label or ref: value}, then click the button submit."""
+    tab = find_tab(call, tabId, workspace)
+    required(fields or submit or None, "fields")
+    steps: list[str] = []  # The summaries of those that are done.
+    current = ""  # The label of the field that is being set.
+    ready_ms = max(waitForMs, LEAST_READY_MS)
+    try:
+        async with begin_action(tab, ready_ms=ready_ms, poll_ms=pollInterval) as act:
+            for label, value in fields.items():
+                current = f"{quoted(label, 100)}: "
+                act.summarize("")
+                await _fill_field(act, label, _as_text(value), append=not clear_first)
+                steps.append(current + act.summary)
+            current = ""
+            if submit:
+                locate = (by_ref if locating.is_ref(submit) else by_description)(tab, submit)
+                act.summarize("")
+                await act.point_at(locate, Gesture(), lambda name: f"Clicked {name}")
+            else:
+                act.summarize(steps.pop())
+    except ToolError as error:
+        lines = [*steps, f"{current}{error}", STOPPED if current else ""]
+        raise ToolError("\n".join(lines).strip()) from None
+    if current:  # The field's input has opened a dialog, or closed the tab.
+        raise ToolError("\n".join([*steps, current + act.report(), STOPPED]))
+    return "\n".join([*steps, act.report()])
+
+
+def _as_text(value: str | bool | float) -> str:
+    return value if isinstance(value, str) else json.dumps(value).removesuffix(".0")
+
+
+async def _fill_field(act: Action, label: str, value: str, *, append: bool) -> None:
+    tab = act.tab
+    with trio.move_on_after(SETTLE_MS / 1000):  # The last field may be loading this one's options.
+        await tab.changes.until(lambda: not tab.page.requests)
+    (document, number), value = await act.locate(lambda: locating.field_for(tab, label, value))
+    if append:
+        value = await document.call("typedText", number) + value
+    await fields.fill(act, str(tab.frames.refs.ref_of(document, number)), value)
+
+
+async def file_upload(
+    call: Call,
+    *,
+    workspace: str | None = None,
+    tabId: str,
+    selector: str | None = None,
+    ref: str | None = None,
+    filePaths: Annotated[list[str], param(minItems=1, maxItems=MAX_FILES)],
+) -> str:
+    """Give files to a file input or upload button."""
+    tab = find_tab(call, tabId, workspace)
+    locate = locator(tab, ref, selector, "selector or ref")
+    allowed = await roots.for_uploads(call, browser_of(call).settings, output_of(call).path)
+    files = [_name_and_path(allowed, given) for given in filePaths]
+    async with begin_action(tab) as act:
+        await uploading.upload(act, locate, files)
+    return act.report()
+
+
+def _name_and_path(allowed: roots.Roots, given: str) -> tuple[str, Path]:
+    """The page gets the name that the caller gave, also if that is a link's."""
+    path, name = allowed.resolve(given), Path(given.strip()).name
+    return path.name if name in ("", "..") else name, path
+
+
+async def drag_drop(
+    call: Call,
+    *,
+    workspace: str | None = None,
+    tabId: str,
+    sourceSelector: str | None = None,
+    sourceRef: str | None = None,
+    sourceX: float | None = None,
+    sourceY: float | None = None,
+    targetSelector: str | None = None,
+    targetRef: str | None = None,
+    targetX: float | None = None,
+    targetY: float | None = None,
+    steps: Annotated[int, param(minimum=1, maximum=100)] = 10,
+    delay: Annotated[float, param(minimum=0, maximum=200)] = 10,
+) -> str:
+    """Drag from a selector, ref or point to another."""
+    tab = find_tab(call, tabId, workspace)
+    source = _place(tab, "source", sourceRef, sourceSelector, sourceX, sourceY)
+    target = _place(tab, "target", targetRef, targetSelector, targetX, targetY)
+    async with begin_action(tab) as act:
+        await dragging.drag(act, source, target, steps, delay)
+    return act.report()
+
+
+def _place(
+    tab: Tab, end: str, ref: str | None, selector: str | None, x: float | None, y: float | None
+) -> Locator | dragging.Point:
+    if x is not None and y is not None and not (ref or selector):
+        return x, y
+    return locator(tab, ref, selector, f"{end}Selector, or {end}X and {end}Y")

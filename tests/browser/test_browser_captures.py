@@ -1,0 +1,253 @@
+"""The console and the network log, and HTTP logins."""
+# ruff: noqa: F401, F811 (fixtures are imported)
+
+import base64
+import json
+import random
+import socket
+
+import browsing
+import pytest
+from browsing import Tab, host, shared_host, show, site
+from wire import until
+
+from openchrome_ref.browser import recording, redaction
+
+
+def console(tab, **arguments):
+    logs = tab.json("console_capture", action="get", **arguments)["logs"]
+    return [(each["type"], each["text"]) for each in logs]
+
+
+def requests(tab, kind="lite", **arguments):
+    return tab.json(f"network_capture_{kind}", action="getLogs", **arguments)["entries"]
+
+
+def finished(tab, part, kind="full"):
+    """The latest request whose URL has this part, once it has ended."""
+
+    def look():
+        found = requests(tab, kind, options={"urlAllowlist": [part]}, limit=1)
+        return found and "pending" not in found[0] and found[0]
+
+    return until(look)
+
+
+def test_the_console_and_the_network_explain_a_failed_click(show, site):
+    """Nobody has started a capture, as an agent learns of a failure only afterwards."""
+    problem = json.dumps({"error": "the cart is locked"})
+    api = site.page(problem, status=409, headers={"Content-Type": "application/json"}, bare=True)
+    tab = show(f"""<button onclick=order()>Order</button><script>async function order() {{
+        const reply = await (await fetch("{api}")).json();
+        document.body.append(reply.order.id);
+    }}</script>""")
+    tab.click("Order")
+    thrown = until(lambda: [text for _, text in console(tab, filter=["error"]) if "Type" in text])
+    assert "Cannot read properties of undefined (reading 'id')" in thrown[0]
+    assert "at order (" in thrown[0]
+    failed = finished(tab, api)
+    assert (failed["method"], failed["status"], failed["resourceType"]) == ("GET", 409, "Fetch")
+    assert failed["responseBody"] == {"text": problem}
+    assert "responseBody" not in finished(tab, api, "lite")
+
+
+def test_the_console_shows_frames_workers_and_values(show, site):
+    frame = site.page("<script>console.info('in a frame')</script>", host="localhost")
+    tab = show(f"""<iframe src={frame}></iframe><script>
+        console.warn("%s has %d%c", "Ada", 2, "color: red", {{a: [1], b: "x"}}, null, "[ref_1]");
+        new Worker(URL.createObjectURL(new Blob(["console.log('in a worker')"])))</script>""")
+    expected = {
+        ("warning", 'Ada has 2 {a: Array(1), b: "x"} null [ref_1\\]'),
+        ("info", "in a frame"),
+    }
+    until(lambda: "in a worker" in str(console(tab)))
+    assert expected <= set(console(tab))
+    assert len(console(tab, filter=[" Warn "])) == 1
+    assert "filter takes" in tab.error("console_capture", action="get", filter=["errors"])
+
+
+def test_a_console_capture_is_filtered_stopped_cleared_and_bounded(show):
+    tab = show("<script>console.log('old'); console.error('kept')</script>")
+    tab.call("console_capture", action="start", filter=["error"], maxLogs=3)
+    assert console(tab) == [("error", "kept")]
+    tab.js("for (const n of 'abcd') console.error(n), console.log(n)")
+    assert [text for _, text in console(tab)] == ["b", "c", "d"]
+    assert console(tab, limit=1) == [("error", "d")]
+    assert tab.json("console_capture", action="get")["dropped"] == 2
+    tab.call("console_capture", action="stop")
+    tab.js("console.error('late')")
+    assert len(console(tab)) == 3
+    tab.call("console_capture", action="clear")
+    assert console(tab) == []
+
+    tab.call("console_capture", action="start", maxLogs=5000)
+    tab.js("for (let n = 0; n < 1100; n++) console.log(n + 'x'.repeat(3000))")
+    text = tab.call("console_capture", action="get")
+    result = json.loads(text)
+    assert len(text) <= 50_000 and result["logs"][-1]["text"].startswith("1099x")
+    assert result["returned"] < result["kept"] < 1100 == result["kept"] + result["dropped"]
+
+
+def test_the_network_log_has_redirects_failures_and_filters(show, site):
+    target = site.page("Here", bare=True)
+    redirect = site.page(status=302, headers={"Location": target})
+    foreign = site.page("Foreign", host="localhost")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        refused = f"http://127.0.0.1:{closed.getsockname()[1]}/"
+        tab = show("<img src=/missing.png>")
+        for url in (redirect, foreign, refused):
+            tab.js(f"fetch('{url}').then(r => r.text(), () => 0)")
+    finished(tab, refused)
+    fetches = requests(tab, options={"resourceTypes": ["fetch"]})
+    assert [(each["url"], each.get("error") or each["status"]) for each in fetches] == [
+        (refused, "net::ERR_CONNECTION_REFUSED"),
+        (foreign, "blocked by CORS: MissingAllowOriginHeader"),
+        (target, 200),
+        (redirect, 302),
+    ]
+    assert [each["status"] for each in requests(tab, options={"urlAllowlist": ["*.png"]})] == [404]
+
+    tab.call("network_capture_lite", action="clear")
+    tab.call(
+        "network_capture_lite", action="start", options={"maxEntries": 2, "urlBlocklist": ["?b"]}
+    )
+    tab.js("for (const n of 'abcbd') await fetch('/?' + n)")
+    tab.call("network_capture_lite", action="stop", keepBodies=True)
+    tab.js("fetch('/?e')")
+    assert [each["url"][-1] for each in requests(tab)] == ["d", "c"]
+
+
+def test_a_started_capture_keeps_bodies_across_navigations(show, site):
+    text = site.page("é" * 100, headers={"Content-Type": "text/plain; charset=utf-8"}, bare=True)
+    binary = site.page("\0\1", headers={"Content-Type": "application/octet-stream"}, bare=True)
+    tab = show("Here")
+    tab.call("network_capture_full", action="start", options={"maxBodyBytes": 21})
+    tab.js(f"for (const url of {[text, binary]}) await (await fetch(url)).blob()")
+    tab.call("navigate", url=site.page("Elsewhere", host="localhost"))
+    assert finished(tab, text)["responseBody"] == {"text": "é" * 10, "cut": True}
+    assert finished(tab, binary)["responseBody"] == {"omitted": "binary", "bytes": 2}
+
+
+def test_captures_hide_credentials(show, site):
+    headers = {"Set-Cookie": "id=hunter2", "X-Session-Id": "hunter2", "X-Trace": "shown"}
+    api = site.page('{"access_token": "hunter2", "author": "Ada"}', headers=headers, bare=True)
+    foreign = site.page("x", host="localhost")
+    tab = show(
+        "<form method=post action=/in><input name=user value=ada><input type=password name=pw>"
+        "<button>Send</button></form>"
+    )
+    tab.call("network_capture_full", action="start")
+    tab.js(f"""const headers = {{Authorization: "Bearer hunter2", "X-API-Key": "hunter2"}};
+        for (const n of "12")
+            await (await fetch("{api}?api_key=hunter2&page=2", {{headers}})).text();
+        await fetch("{foreign}?token=hunter2").catch(() => 0)""")
+    entry = finished(tab, api)
+    assert entry["url"] == f"{api}?api_key=[hidden]&page=2"
+    assert entry["requestHeaders"]["Authorization"] == "[hidden]"
+    assert entry["responseHeaders"]["X-Trace"] == "shown"
+    assert json.loads(entry["responseBody"]["text"]) == {
+        "access_token": "[hidden]",
+        "author": "Ada",
+    }
+    tab.call("fill_form", fields={"input[name=pw]": "hunter2"}, submit="Send")
+    assert finished(tab, "/in")["requestBody"] == {"text": "user=ada&pw=[hidden]"}
+    assert "hunter2" not in str([requests(tab, "full"), tab.json("console_capture", action="get")])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        '{"user":{"newPassword" : "hun\\"ter2"},"pin":2222}',
+        '{"client_secret":"hunter2',
+        "user%5Bpassword%5D=hunter2&x=1",
+        'Content-Disposition: form-data; name="password"\r\n\r\nhunter2\r\n--',
+    ],
+)
+def test_a_body_hides_what_is_named_like_a_credential(body):
+    safe = redaction.safe_body(body)
+    assert "ter2" not in safe and "2222" not in safe and "[hidden]" in safe
+
+
+def test_a_recording_stays_within_its_number_and_its_size():
+    rng, log, sizes = random.Random(1), recording.Recording(20), {}
+    for entry in range(500):
+        sizes[entry] = rng.randrange(300_000)
+        log.add(entry, sizes[entry])
+        grown, more = rng.randrange(entry + 1), rng.randrange(100_000)
+        sizes[grown] += more
+        log.grow(grown, more)
+        assert log.entries == list(range(log.dropped, entry + 1))
+        assert len(log.entries) <= 20
+        assert sum(sizes[each] for each in log.entries) <= recording.MAX_CHARACTERS
+
+
+class Guarded(browsing.Handler):
+    """Paths below /private want Ada's or Bob's password. `server.logins` has each that came."""
+
+    def do_GET(self):
+        if not self.path.startswith("/private"):
+            return super().do_GET()
+        given = base64.b64decode((self.headers["Authorization"] or "")[6:]).decode()
+        if given:
+            self.server.logins.append((self.headers["Host"].partition(":")[0], given))
+        if given in ("ada:hünter2", "bob:other"):
+            return self.answer(200, {}, f"Hello {given[:3]}")
+        self.answer(401, {"WWW-Authenticate": 'Basic realm="Staff"'}, "Sign in")
+
+
+@pytest.fixture
+def private(site):
+    site.RequestHandlerClass, site.logins = Guarded, []
+    return f"http://127.0.0.1:{site.server_port}/private"
+
+
+def test_a_login_is_asked_for_refused_given_changed_and_cleared(host, private):
+    arrival = host.json("navigate", url=private)
+    assert arrival["status"] == 401 and '(realm "Staff")' in arrival["login"]
+    tab = Tab(host, arrival["tabId"])
+    assert tab.read() == "Sign in"
+    tab.call("http_auth", action="set", username="ada", password="wrong")
+    assert "refused the user name and password" in tab.json("page_reload")["login"]
+    for name, password in {"ada": "hünter2", "bob": "other"}.items():
+        assert password not in tab.call("http_auth", action="set", username=name, password=password)
+        assert "login" not in tab.json("page_reload")
+        assert tab.read() == f"Hello {name}"
+    tab.call("http_auth", action="clear")
+    for _ in range(2):
+        assert "asks for a login" in tab.json("page_reload")["login"]
+    tab.call("http_auth", action="set", username="ada", password="hünter2")
+    assert tab.json("page_reload")["status"] == 200
+    assert "password" in tab.error("http_auth", action="set", username="ada")
+
+
+def test_a_login_goes_only_to_the_site_that_the_caller_means(host, site, private):
+    foreign = private.replace("127.0.0.1", "localhost")
+    tab = host.open("about:blank")
+    tab.call("http_auth", action="set", username="ada", password="hünter2")
+    redirect = site.page(status=302, headers={"Location": foreign})
+    assert tab.json("navigate", url=redirect)["login"].startswith("http://localhost:")
+    assert tab.json("navigate", url=private)["status"] == 200
+    assert tab.json("navigate", url=foreign)["status"] == 401
+    assert set(site.logins) == {("127.0.0.1", "ada:hünter2")}
+    tab.call("http_auth", action="set", username="bob", password="other", origin=foreign)
+    tab.call("navigate", url=redirect)
+    assert tab.read() == "Hello bob"
+
+
+@pytest.mark.parametrize(
+    "html",
+    [
+        "<img src=/private>",
+        "<iframe src=/private></iframe>",
+        "<script>fetch('/private')</script>",
+        "<script>new Worker(URL.createObjectURL(new Blob([`fetch('${origin}/private')`])))"
+        "</script>",
+    ],
+)
+def test_a_challenge_does_not_block_input(host, site, private, html):
+    arrival = host.json("navigate", url=site.page(f"{html}<button onclick=log(1)>Go</button>"))
+    tab = Tab(host, arrival["tabId"])
+    until(lambda: "login" in arrival or "login" in tab.json("wait_for", type="timeout", value="0"))
+    tab.click("Go")
+    assert site.heard() == 1

@@ -1,0 +1,331 @@
+"""Downloads, uploads and PDFs: where files may be, their quota, and who can read them."""
+# ruff: noqa: F401, F811 (fixtures are imported)
+
+import base64
+import io
+import json
+import os
+import re
+import threading
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import wire
+from browsing import KeyStore, Remote, Tab, browser_process, hosting, site
+from wire import until
+
+from openchrome_ref import ToolError
+from openchrome_ref.browser import files
+
+ATTACHMENT = {"Content-Disposition": "attachment; filename=report.csv"}
+REPORTS_FILES = """<script>addEventListener("change", async ({target}) =>
+    log(await Promise.all([...target.files].map(async f => [f.name, await f.text()]))))</script>"""
+SAVES_BLOB = """<script>function save(name, data) {
+    const link = Object.assign(document.createElement("a"), {download: name});
+    link.href = URL.createObjectURL(new Blob([data]));
+    link.click();
+}</script>"""
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory):
+    """A server on stdio and HTTP, whose working folder is `work`."""
+    folder = tmp_path_factory.mktemp("files").resolve()
+    for name in ("work", "extra"):
+        (folder / name).mkdir()
+    store = KeyStore(folder)
+    keys = {name: store.create(name) for name in ("acme", "zeta")}
+    keys["reader"] = store.create("acme", "read")
+    flags = "--output-dir", folder / "out", "--file-quota", 1, "--allow-network", "127.0.0.1/32"
+    env = store.daemon_env | {"OPENCHROME_FILE_UPLOAD_ROOTS": f"/nowhere:{folder / 'extra'}"}
+    with hosting(*flags, cwd=folder / "work", **env) as host:
+        remotes = {name: Remote(host.url(), key) for name, key in keys.items()}
+        yield SimpleNamespace(host=host, folder=folder, work=folder / "work", **remotes)
+
+
+@pytest.fixture
+def server(running):
+    yield running
+    for caller in (running.host, running.acme, running.zeta):
+        caller.call("oc_stop", keepChrome=True)
+    for path in [*running.folder.glob("out/*/*"), *running.work.glob("*.*")]:
+        if not path.is_dir():
+            path.unlink()
+
+
+def saved(server):
+    return sorted(path.name for path in server.folder.glob("out/*/*"))
+
+
+def path_in(result):
+    return Path(re.search(r"saved as (.*) \(resource", result)[1])
+
+
+def fetch(caller, uri):
+    return caller.request("resources/read", {"uri": uri})["contents"][0]
+
+
+@pytest.mark.parametrize(
+    "html",
+    [
+        "<a href=URL>Get</a>",
+        "<a href=URL download>Get</a>",
+        "<a href=URL target=_blank>Get</a>",
+        "<a href=data:text/csv,a,b download=report.csv>Get</a>",
+        "<form action=URL><button>Get</button></form>",
+        "<button onclick=\"save('report.csv', 'a,b')\">Get</button>",
+        "<button onclick=\"window.open('URL')\">Get</button>",
+        "<iframe srcdoc='<a href=URL>Get</a>'></iframe>",
+        "<iframe name=f></iframe><a href=URL target=f>Get</a>",
+    ],
+)
+def test_a_click_saves_its_download_and_names_it(server, site, html):
+    html = html.replace("URL", site.page("a,b", headers=ATTACHMENT, bare=True))
+    tab = server.host.open(site.page(SAVES_BLOB + html))
+    paths = [path_in(tab.click("Get")) for _ in range(2)]
+    assert paths == [server.folder / "out/_operator" / n for n in ("report.csv", "report-2.csv")]
+    assert [path.read_text() for path in paths] == ["a,b", "a,b"]
+    assert "Download" not in tab.call("computer", action="key", text="Shift")
+
+
+def test_navigating_to_a_download_saves_it(server, site):
+    url = site.page("a,b", headers=ATTACHMENT, bare=True)
+    tab = server.host.open(site.page("Here"))
+    for caller in (tab, server.host):
+        [download] = caller.json("navigate", url=url)["downloads"]
+        assert (Path(download["path"]).read_text(), download["bytes"]) == ("a,b", 3)
+    assert tab.read() == "Here"
+
+
+def test_a_late_download_is_saved_only_by_a_call_that_names_it(server, site):
+    gate = threading.Event()
+    html = f"<script>fetch('{site.page(gate=gate)}').then(() => save('late.txt', 'x'))</script>"
+    tab = server.acme.open(site.page(SAVES_BLOB + html))
+    gate.set()
+    until(lambda: "A download has begun" in str(tab.result("read_page", {})))
+    reader = Tab(server.reader, tab.id)
+    assert "downloads" not in reader.json("wait_for", type="timeout", value="100")
+    assert "requires scope 'write'" in reader.error("wait_for", type="download")
+    assert saved(server) == []
+    assert tab.json("wait_for", type="download")["downloads"][0]["name"] == "late.txt"
+    assert saved(server) == ["late.txt"]
+    assert "timeout" in tab.error("wait_for", type="download", timeout=0)
+
+
+def test_a_scripts_value_stays_apart_from_its_download(server, site):
+    tab = server.host.open(site.page(SAVES_BLOB))
+    value, news = tab.result("javascript_tool", {"code": "save('a.txt', 'x'); 7"})["content"]
+    assert (value["text"], path_in(news["text"]).name) == ("7", "a.txt")
+
+
+def test_a_download_that_no_result_names_goes_with_its_tab(server, site):
+    gate = threading.Event()
+    html = f"<script>fetch('{site.page(gate=gate)}').then(() => save('late.txt', 'x'))</script>"
+    tab = server.host.open(site.page(SAVES_BLOB + html))
+    gate.set()
+    folders = [browser_process(server.host.process.pid)[1].parent]
+    until(lambda: "A download has begun" in str(tab.result("read_page", {})))
+    tab.call("tabs_close")
+    until(lambda: not [path for folder in folders for path in folder.glob("downloads/*")])
+    assert saved(server) == []
+
+
+def test_a_failed_download_is_said(server, site):
+    tab = server.host.open(site.page("<a href=/missing download=a.txt>Get</a>"))
+    assert re.search(r'Download "a\.\w+" not saved. The server refused it', tab.click("Get"))
+    assert saved(server) == []
+
+
+@pytest.mark.parametrize(
+    "suggested, name",
+    [
+        ("../../etc/passwd", "_.._etc_passwd"),
+        (".bashrc", "bashrc"),
+        ("-rf", "rf"),
+        ("..", "download"),
+        ("a\nb\u202e.txt", "a_b_.txt"),
+        ("é" * 300 + ".tar.gz", "é" * 75 + ".tar.gz"),
+    ],
+)
+def test_a_page_cannot_choose_a_path(tmp_path, suggested, name):
+    folder = files.OutputFolder(str(tmp_path), "acme", 1 << 20)
+    assert folder.add(suggested, io.BytesIO(b"x")) == tmp_path.resolve() / "acme" / name
+
+
+def test_a_download_follows_no_link(tmp_path):
+    (tmp_path / "acme").mkdir()
+    (tmp_path / "acme/a.txt").symlink_to(tmp_path / "outside")
+    folder = files.OutputFolder(str(tmp_path), "acme", 1 << 20)
+    assert folder.add("a.txt", io.BytesIO(b"x")).name == "a-2.txt"
+    assert not (tmp_path / "outside").exists()
+
+
+def test_a_large_file_is_read_in_parts(tmp_path):
+    folder, data = files.OutputFolder(str(tmp_path), "acme", 1 << 30), bytes(files.PART_SIZE) + b"x"
+    folder.add("big", io.BytesIO(data))
+    with pytest.raises(ToolError, match=r"from \?part=1 to \?part=2"):
+        folder.read("big", None)
+    assert folder.read("big", 1) + folder.read("big", 2) == data
+    assert folder.read("big", 0) is folder.read("big", 3) is None
+
+
+def test_a_tenant_fetches_and_uploads_its_own_files_only(server, site):
+    html = "<button onclick=\"save('é #1.bin', new Uint8Array([0, 255]))\">Get</button>"
+    url = site.page(f"{SAVES_BLOB}{REPORTS_FILES}{html}<input type=file>")
+    tab, other = server.acme.open(url), server.zeta.open(url)
+    result = tab.click("Get")
+    uri, path = re.search(r"\(resource (\S+)\)", result)[1], path_in(result)
+    assert base64.b64decode(fetch(server.acme, uri)["blob"]) == b"\0\xff"
+    (path.parent / "link").symlink_to(server.folder / "keys")
+    for caller, wanted in [
+        (server.zeta, uri),
+        (server.zeta, uri.replace("files/", "files/../acme/")),
+        (server.zeta, uri.replace("files/", "files/%2E%2E%2Facme%2F")),
+        (server.acme, "openchrome://files/link"),
+    ]:
+        assert "not found" in caller.exchange("resources/read", {"uri": wanted})["error"]["message"]
+
+    tab.call("file_upload", selector="input", filePaths=[path.name])
+    assert site.heard() == [["é #1.bin", "\0\ufffd"]]
+    (server.folder / "extra/a.txt").write_text("the operator's")
+    for name in (str(path), f"../acme/{path.name}", str(server.folder / "extra/a.txt")):
+        assert "outside your roots" in other.error(
+            "file_upload", selector="input", filePaths=[name]
+        )
+    assert "outside your roots" in tab.error("file_upload", selector="input", filePaths=["link"])
+
+
+def test_the_quota_bounds_what_a_tenant_saves_and_uploads(server, site):
+    buttons = "".join(
+        f"<button onclick=\"save('a.bin', new Uint8Array({size}))\">{name}</button>"
+        for name, size in {"Half": 600_000, "Double": 2_000_000}.items()
+    )
+    url = site.page(f"{SAVES_BLOB}{buttons}<input type=file>")
+    tab = server.acme.open(url)
+    assert "--file-quota" in tab.click("Double")
+    path = path_in(tab.click("Half"))
+    assert "--file-quota" in tab.click("Half")
+    assert saved(server) == ["a.bin"]
+    assert "saved as" in server.zeta.open(url).click("Half")
+
+    tab.call("file_upload", selector="input", filePaths=["a.bin"])
+    assert "--file-quota" in tab.error("file_upload", selector="input", filePaths=["a.bin"])
+    tab.call("tabs_close")
+    tab = server.acme.open(url)
+    tab.call("file_upload", selector="input", filePaths=["a.bin"])
+
+    path.write_bytes(bytes(1 << 20))
+    assert "--file-quota" in tab.error("page_screenshot", path="a.png")
+    assert "--file-quota" in tab.error("page_pdf")
+
+
+@pytest.mark.parametrize(
+    "html, selector",
+    [
+        ("<input type=file multiple>", "input"),
+        ("<input type=file multiple hidden>", "input"),
+        ("<label for=a><b>Attach</b></label><input id=a type=file multiple hidden>", "b"),
+        ("<section>Drop here<input type=file multiple hidden></section>", "section"),
+        ("<button onclick=a.click()>Go</button><input id=a type=file multiple hidden>", "button"),
+        ("<iframe src=FRAME></iframe>", "input"),
+    ],
+)
+def test_files_reach_the_page(server, site, html, selector):
+    frame = site.page(f"{REPORTS_FILES}<input type=file multiple>", host="localhost")
+    tab = server.host.open(site.page(REPORTS_FILES + html.replace("FRAME", frame)))
+    (server.work / "a b.txt").write_text("first")
+    (server.folder / "extra/é.txt").write_text("second")
+    paths = [" a b.txt\n", str(server.folder / "extra/é.txt")]
+    result = tab.call("file_upload", selector=selector, filePaths=paths)
+    assert result.startswith('Chose "a b.txt", "é.txt" in ') and "asked for" not in result
+    assert site.heard() == [["a b.txt", "first"], ["é.txt", "second"]]
+
+
+def test_a_form_sends_the_file_that_was_checked(server, site):
+    form = "<form method=post enctype=multipart/form-data><input type=file name=f><button>Send"
+    tab = server.host.open(site.page(form))
+    (server.work / "a.txt").write_text("checked")
+    ref = tab.json("query_dom", method="css", selector="input")["element"]["ref"]
+    assert "Use file_upload" in tab.call("interact", ref=ref)
+    tab.call("file_upload", ref=ref, filePaths=["a.txt"])
+    (server.work / "a.txt").unlink()
+    (server.work / "a.txt").symlink_to(server.folder / "keys")
+    tab.click("Send")
+    assert "\r\n\r\nchecked\r\n" in site.heard()
+
+
+def test_an_upload_that_cannot_be_done_names_its_cause(server, site):
+    html = "<input id=one type=file><input id=off type=file disabled><button>Go</button>"
+    tab, work = server.host.open(site.page(html)), server.work
+    for name in ("a.txt", ".env"):
+        (work / name).write_text("x")
+    (work / "out.txt").symlink_to(server.folder / "keys")
+    (work / "env.txt").symlink_to(".env")
+    os.mkfifo(work / "pipe.txt")
+    for selector, paths, cause in [
+        ("#one", ["../keys"], "outside your roots"),
+        ("#one", ["out.txt"], "outside your roots"),
+        ("#one", [f"{work}-sibling/a.txt"], "outside your roots"),
+        ("#one", [".env"], "hidden file"),
+        ("#one", ["env.txt"], "hidden file"),
+        ("#one", ["pipe.txt"], "not a regular file"),
+        ("#one", ["missing.txt"], "No such file"),
+        ("#one", ["a\0b"], "not a usable path"),
+        ("#one", [], "filePaths"),
+        ("#one", ["a.txt", "a.txt"], "only one file"),
+        ("#off", ["a.txt"], "is disabled"),
+        ("button", ["a.txt"], "asked for no file"),
+    ]:
+        assert cause in tab.error("file_upload", selector=selector, filePaths=paths)
+
+
+@pytest.mark.parametrize("revision", [wire.LEGACY, wire.MODERN])
+def test_a_hosts_roots_replace_the_working_folder(servers, site, tmp_path, revision):
+    work, root = tmp_path / "work", tmp_path / "my root"
+    for folder in (work, root):
+        folder.mkdir()
+        (folder / "a.txt").write_text(folder.name)
+    answer = {"roots": [{"uri": root.as_uri()}]}
+    process = servers.spawn("--headless", cwd=work)
+    client = wire.Stdio(process, revision, {"roots": {}}, lambda *_: answer).handshake()
+    url = site.page(f"{REPORTS_FILES}<input type=file>")
+    tab = {"tabId": json.loads(client.text("navigate", url=url))["tabId"]}
+    client.text("file_upload", **tab, selector="input", filePaths=["a.txt"])
+    assert site.heard() == [["a.txt", "my root"]]
+    client.text("page_pdf", **tab, path="a.pdf")
+    assert (root / "a.pdf").exists()
+    for tool, arguments in {
+        "file_upload": {"selector": "input", "filePaths": [str(work / "a.txt")]},
+        "page_pdf": {"path": str(work / "a.pdf")},
+        "page_screenshot": {"path": str(work / "a.png")},
+    }.items():
+        assert "outside your roots" in wire.text_of(client.call(tool, **tab, **arguments))
+
+
+def page_sizes(path):
+    boxes = re.findall(rb"/MediaBox \[0 0 ([\d.]+) ([\d.]+)\]", Path(path).read_bytes())
+    return [(round(float(width) / 72), round(float(height) / 72)) for width, height in boxes]
+
+
+def test_a_page_is_saved_as_pdf(server, site):
+    tab = server.host.open(site.page("<p style=break-after:page>One</p><p>Two</p>"))
+    first = tab.json("page_pdf")
+    assert page_sizes(first["path"]) == [(8, 12), (8, 12)]
+    options = {"format": "Legal", "landscape": True, "pageRanges": "2", "marginTop": " 2 CM"}
+    for _ in range(2):
+        assert tab.json("page_pdf", path="a.pdf", **options)["path"] == str(server.work / "a.pdf")
+    assert page_sizes(server.work / "a.pdf") == [(14, 8)]
+    (server.work / "notes.pdf").write_text("precious")
+    for arguments, cause in [
+        ({"path": "notes.pdf"}, "is not a PDF"),
+        ({"path": "../a.pdf"}, "outside your roots"),
+        ({"marginLeft": "wide"}, "marginLeft takes a length"),
+        ({"pageRanges": "9"}, "range"),
+        ({"scale": 9}, "scale"),
+    ]:
+        assert cause in tab.error("page_pdf", **arguments)
+    remote = server.acme.open(site.page("One")).json("page_pdf", path="in/a.pdf")
+    contents = fetch(server.acme, remote["uri"])
+    assert contents["mimeType"] == "application/pdf"
+    assert base64.b64decode(contents["blob"]) == Path(remote["path"]).read_bytes()
