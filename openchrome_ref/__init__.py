@@ -54,12 +54,8 @@ def __getattr__(name: str) -> Any:
         from . import asyncio
 
         return getattr(asyncio, name)
-    if name == "Client":
-        from .client.api import Client
+    if name in ("Client", "OAuth"):
+        from .client import api
 
-        return Client
-    if name == "OAuth":
-        from .client.oauth.options import OAuth
-
-        return OAuth
+        return getattr(api, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

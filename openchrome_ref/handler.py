@@ -5,7 +5,7 @@ A transport turns bytes into messages, and knows no method. For each message it 
 """
 
 import math
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import attrs
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from .tasks import Task
 
 SCOPES = ("read", "write", "admin")  # Each includes those before it.
+AskForScope = Callable[[str], object] | None  # For an OAuth client, it raises the challenge.
 LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 
 
@@ -67,6 +68,7 @@ class Envelope(NamedTuple):
     account: Account  # What the principal's tenant holds.
     headers: Mapping[str, str]  # Names are in lower case.
     version: str | None  # The revision that the headers name.
+    ask_for_scope: AskForScope = None
 
 
 class MessageStream(Protocol):

@@ -165,6 +165,8 @@ class Server:
         self._active_tool_calls += 1
         try:
             if tool.scope not in call.principal.scopes:
+                if call.envelope.ask_for_scope:
+                    call.envelope.ask_for_scope(tool.scope)
                 return tool_error(f"Forbidden: tool '{name}' requires scope '{tool.scope}'.")
             try:
                 arguments = tool.read_arguments(call)

@@ -167,6 +167,10 @@ class Settings:
         "The shared bearer token", repr=False)
     api_keys_path: str | None = setting(None, _path, "--api-keys-path ~API_KEYS_PATH",
         "The store of per-tenant API keys")
+    oauth_issuer: str | None = setting(None, str, "--oauth-issuer ~OAUTH_ISSUER",
+        "The authorization server whose JWTs are admitted")
+    oauth_audience: str | None = setting(None, str, "--oauth-audience ~OAUTH_AUDIENCE",
+        "The URL at which clients reach /mcp; a JWT must name it in aud")
     allow_unauthenticated: bool = setting(False, switch,
         "--allow-unauthenticated-http ~ALLOW_UNAUTHENTICATED_HTTP",
         "Serve HTTP with no credential, on loopback only")
@@ -278,11 +282,12 @@ class Settings:
                 f"unauthenticated HTTP is for loopback only, not {self.host}: unset "
                 "OPENCHROME_ALLOW_UNAUTHENTICATED_HTTP and set OPENCHROME_AUTH_TOKEN"
             )
-        if not (self.auth_token or self.api_keys_path or self.allow_unauthenticated):
+        has_tenants = self.api_keys_path or self.oauth_issuer or self.oauth_audience
+        if not (self.auth_token or has_tenants or self.allow_unauthenticated):
             raise UsageError(
                 'HTTP needs a credential: set OPENCHROME_AUTH_TOKEN="$(openssl rand -hex 32)", '
                 "or OPENCHROME_API_KEYS_PATH for keys from `openchrome admin keys create`, or "
-                "for loopback only OPENCHROME_ALLOW_UNAUTHENTICATED_HTTP=1"
+                "--oauth-issuer, or for loopback only OPENCHROME_ALLOW_UNAUTHENTICATED_HTTP=1"
             )
 
     def uses(self, part: str) -> bool:

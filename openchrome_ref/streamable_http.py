@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 
 from . import jsonrpc, mcp_headers, sse
 from .dispatch import Dispatcher
-from .handler import Envelope, MessageStream, Principal
+from .handler import AskForScope, Envelope, MessageStream, Principal
 from .jsonrpc import MAX_MESSAGE, RpcError
 from .limits import Account
 from .writer import Backpressure
@@ -74,11 +74,11 @@ class Endpoint:
     def __init__(self, dispatcher: Dispatcher, keepalive: float) -> None:
         self._dispatcher, self._keepalive = dispatcher, keepalive
 
-    def envelope(self, request: HttpRequest, principal: Principal) -> Envelope:
+    def envelope(self, request: HttpRequest, principal: Principal, ask: AskForScope) -> Envelope:
         """Describe the request. From now on, what its client leaves unread costs its tenant."""
         account, headers = self._dispatcher.accounts[principal.tenant], request.headers
         request.backpressure.charge_to(account.memory)
-        return Envelope("http", principal, account, headers, mcp_headers.version(headers))
+        return Envelope("http", principal, account, headers, mcp_headers.version(headers), ask)
 
     async def post(self, request: HttpRequest, envelope: Envelope) -> None:
         responder = HttpResponder(request, self._keepalive)

@@ -19,6 +19,7 @@ from typing import Any
 import attrs
 import trio
 
+from ..daemon.auth import load_oauth
 from ..daemon.routes import Routes
 from ..dispatch import Dispatcher
 from ..heads import HttpError
@@ -39,9 +40,16 @@ def asgi_app(*toolsets: Toolset, settings: Settings | None = None) -> "AsgiApp":
     Like the daemon, it needs a credential in `settings`.
     """
     settings = settings or Settings()
-    if not (settings.auth_token or settings.api_keys_path or settings.allow_unauthenticated):
-        raise UsageError("asgi_app needs Settings with an auth_token or an api_keys_path")
+    load_oauth(settings)  # A mistake in its settings is raised here, and not at the first request.
+    if not (_has_credential(settings) or settings.allow_unauthenticated):
+        raise UsageError(
+            "asgi_app needs Settings with an auth_token, api_keys_path or oauth_issuer"
+        )
     return AsgiApp(toolsets, attrs.evolve(settings, transport="http"))
+
+
+def _has_credential(settings: Settings) -> bool:
+    return bool(settings.auth_token or settings.api_keys_path or settings.oauth_issuer)
 
 
 class AsgiApp:
@@ -127,7 +135,7 @@ class AsgiDaemon:
 
     def __init__(self, dispatcher: Dispatcher, settings: Settings, metrics: Metrics) -> None:
         self._routes = Routes(dispatcher, settings, metrics)
-        self._has_credential = bool(settings.auth_token or settings.api_keys_path)
+        self._has_credential = _has_credential(settings)
         self._nursery: trio.Nursery | None = None
         self._requests = 0
         self._known_address: Any = None

@@ -213,6 +213,7 @@ class UpstreamPool:
         """Close what belongs to a session or a key that has ended."""
         for key in (owner, (owner.id, "http"), (owner.id, "stdio")):
             self._close(key)
+            self._guards.pop(key, None)
 
     def release_tenant(self, tenant: str) -> None:
         for key in list(self._by_tenant[tenant]):

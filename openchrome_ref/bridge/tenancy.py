@@ -35,6 +35,8 @@ async def refusal_for_read_key(call: Call, connection: ClientConnection) -> Json
     # A key reaches only its own tasks, which its own reading calls have started.
     if call.method.startswith("tasks/") or await only_reads(call, connection):
         return None
+    if call.envelope.ask_for_scope:
+        call.envelope.ask_for_scope("write")
     if call.method != "tools/call":
         raise jsonrpc.not_found(call.method, ", for a key that may only read")
     return translate.tool_error(f"Forbidden: tool '{call.params['name']}' requires scope 'write'.")

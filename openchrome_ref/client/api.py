@@ -12,7 +12,6 @@ from .. import failures
 from ..jsonrpc import Json, Request, without_none
 from ..revisions import LISTS, SERVER_KEY
 from ..translate import without
-from .authorizer import Auth
 from .callbacks import (
     Answer,
     CallbackCaller,
@@ -25,6 +24,7 @@ from .callbacks import (
 from .connector import Connector
 from .errors import ConnectionOutdated
 from .listening import Changes, ChangeStreams, filter_of
+from .oauth.options import OAuth
 from .retries import retry
 from .rounds import answer_rounds, needs_input
 from .routing import CLIENT_INFO, Caller
@@ -52,7 +52,7 @@ class Client:
         server: "str | Sequence[str | os.PathLike[str]] | Toolset | Upstream",
         *,
         headers: Mapping[str, str] | None = None,
-        auth: Auth | None = None,
+        auth: OAuth | None = None,
         ca_file: str | None = None,
         env: Mapping[str, str] | None = None,
         cwd: str | os.PathLike[str] | None = None,

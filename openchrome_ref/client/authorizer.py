@@ -7,8 +7,6 @@ from typing import Protocol
 import attrs
 import trio
 
-from .http11 import Origin
-
 MAX_RECOVERIES = 3  # For one request. A refresh, a sign-in and a step-up may follow each other.
 
 
@@ -43,9 +41,3 @@ class Authorizer(Protocol):
 
     def move_on_after(self, seconds: float) -> AbstractContextManager[trio.CancelScope]:
         """Like trio's, but the time in which the user signs in does not count."""
-
-
-class Auth(Protocol):
-    """What `Client` takes as `auth`. It can be shared, as each client gets its own authorizer."""
-
-    def authorizer_for(self, origin: Origin) -> Authorizer: ...

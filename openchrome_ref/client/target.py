@@ -18,9 +18,10 @@ from ..heads import Headers
 from ..jsonrpc import INTERNAL_ERROR
 from ..revisions import NAMES, REVISIONS, Revision
 from ..settings import UsageError, choice, duration, setting
-from .authorizer import Auth, Authorizer
+from .authorizer import Authorizer
 from .errors import ClientError, UpstreamFailure
 from .http11 import Origin, render_head
+from .oauth.options import OAuth
 
 if TYPE_CHECKING:
     from ..toolset import Toolset
@@ -120,7 +121,7 @@ class Upstream:
         """Return the same server with these headers in place of all its credentials."""
         return attrs.evolve(self, headers=tuple(headers.items()), authorizer=None)
 
-    def with_auth(self, auth: Auth | None) -> Self:
+    def with_auth(self, auth: OAuth | None) -> Self:
         """Only a URL that was given no `Authorization` header gets its tokens from `auth`."""
         if auth and self.origin and "authorization" not in dict(self.headers):
             return attrs.evolve(self, authorizer=auth.authorizer_for(self.origin))

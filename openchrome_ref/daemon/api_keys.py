@@ -14,7 +14,7 @@ import secrets
 import stat
 import string
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -25,6 +25,7 @@ from ..jsonrpc import Json
 from ..settings import UsageError
 
 FORMAT = 1
+PREFIX = "oc_live_"
 KEY_SCOPES = (*SCOPES, "headless-only")  # OpenChrome's fourth scope grants nothing.
 DEFAULT_PATH = "~/.openchrome/auth/api-keys.json"
 _BASE62 = string.digits + string.ascii_uppercase + string.ascii_lowercase
@@ -45,6 +46,12 @@ def now() -> int:
 
 def digest(credential: bytes) -> str:
     return hashlib.sha256(credential).hexdigest()
+
+
+def granted_scopes(named: Iterable[str]) -> frozenset[str]:
+    """Each scope includes the lower ones. A scope that we do not know grants nothing."""
+    rank = max((SCOPES.index(scope) for scope in named if scope in SCOPES), default=-1)
+    return frozenset(SCOPES[: rank + 1])
 
 
 @attrs.define(kw_only=True)
@@ -150,7 +157,7 @@ def mint(tenant: str, scopes: list[str], description: str, expires: int | None) 
     if not re.fullmatch(_NAME, tenant):
         raise UsageError(f"tenant {tenant!r}: use {_NAME_RULE}")
     random_part = "".join(secrets.choice(_BASE62) for _ in range(32))
-    secret = f"oc_live_{tenant}_{random_part}"
+    secret = f"{PREFIX}{tenant}_{random_part}"
     hashed = digest(secret.encode())
     return secret, Key(
         keyId=f"k_{_base62(int(hashed, 16))[:10]}",

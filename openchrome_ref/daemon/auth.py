@@ -1,22 +1,27 @@
-"""From a credential to its principal: the shared token, and the keys of a store that may change.
+"""From a credential to its principal: the shared token, the keys of a store, and JWTs.
 
 A credential is looked up by its hash, so the time that this takes reveals nothing about a secret.
 """
 
 import contextlib
 import functools
+import importlib.util
 import math
 import os
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import trio
 
-from ..handler import OPERATOR, SCOPES, Principal
+from ..handler import OPERATOR, Principal
 from ..heads import HttpError
 from ..logs import log
 from ..mcp_headers import once
 from ..settings import Settings, UsageError
 from . import api_keys
+
+if TYPE_CHECKING:
+    from .oauth.admission import TokenAdmission
 
 # Takes the keys that are revoked or expired, and the tenants that have no key left.
 OnRevoked = Callable[[set[Principal], set[str]], None]
@@ -35,20 +40,37 @@ class Authenticator:
 
     def __init__(self, settings: Settings) -> None:
         token, path = settings.auth_token, settings.api_keys_path
-        self.open = not (token or path)
+        self.jwts = load_oauth(settings)
+        self.open = not (token or path or self.jwts)
         self._token_hash = api_keys.digest(os.fsencode(token)) if token else None
         self._keys = LiveKeys(api_keys.Store(path)) if path else None
 
-    def authenticate(self, authorization: str) -> Principal:
-        """Return the principal for an `Authorization` header, or raise the challenge."""
+    def recognize(self, authorization: str) -> Principal | None:
+        """Return the principal for an `Authorization` header, if that needs no waiting."""
         if self.open:
             return OPERATOR
-        if hashed := _bearer_hash(authorization):
-            if hashed == self._token_hash:
-                return OPERATOR
-            if self._keys and (principal := self._keys.admit(hashed)):
-                return principal
-        raise HttpError(401, "Unauthorized", None, _CHALLENGE)
+        hashed, jwt = _read_bearer(authorization)
+        if not hashed:
+            return None
+        if hashed == self._token_hash:
+            return OPERATOR
+        if jwt and self.jwts:
+            return self.jwts.recognize(hashed)
+        return self._keys.admit(hashed) if self._keys else None
+
+    async def verify(self, authorization: str) -> Principal:
+        """Return the principal for a header that was not recognized, or raise the challenge."""
+        if not self.jwts:
+            raise HttpError(401, "Unauthorized", None, _CHALLENGE)
+        hashed, jwt = _read_bearer(authorization)
+        if hashed and jwt:
+            return await self.jwts.verify(jwt, hashed)
+        raise self.jwts.resource.unauthorized("the token is unknown" if hashed else None)
+
+    def known_tenants(self) -> set[str]:
+        """Return those who have a key, or who have lately called with a JWT."""
+        with_keys = self._keys.tenants() if self._keys else set()
+        return with_keys | self.jwts.tenants() if self.jwts else with_keys
 
     async def watch(
         self,
@@ -60,7 +82,7 @@ class Authenticator:
         """Follow the key store, if there is one."""
         if not (keys := self._keys):
             return task_status.started()
-        await keys.refresh(on_revoked, must_succeed=self._token_hash is None)
+        await keys.refresh(on_revoked, must_succeed=not (self._token_hash or self.jwts))
         task_status.started()
         while True:
             await trio.sleep(POLL)
@@ -70,13 +92,27 @@ class Authenticator:
             await keys.record_uses()
 
 
-@functools.lru_cache(256)  # Only parsing is cached. Every request is authenticated again.
-def _bearer_hash(authorization: str) -> str | None:
-    """Return the hash of a bearer token. Copies of the header that differ match no credential."""
-    scheme, _, credential = once(authorization).partition(" ")
-    if scheme.lower() != "bearer" or not credential:
+def load_oauth(settings: Settings) -> "TokenAdmission | None":
+    if not (settings.oauth_issuer or settings.oauth_audience):
         return None
-    return api_keys.digest(credential.strip().encode("latin-1"))
+    if not all(map(importlib.util.find_spec, ("jwt", "cryptography"))):
+        raise UsageError("--oauth-issuer needs PyJWT: pip install 'openchrome_ref[oauth]'")
+    from .oauth.admission import TokenAdmission
+
+    return TokenAdmission(settings)
+
+
+@functools.lru_cache(256)  # Only parsing is cached. Every request is authenticated again.
+def _read_bearer(authorization: str) -> tuple[str | None, str | None]:
+    """Return the hash of a bearer token, and the token itself if it has the form of a JWT.
+
+    Copies of the header that differ match no credential.
+    """
+    scheme, _, credential = once(authorization).partition(" ")
+    if scheme.lower() != "bearer" or not (credential := credential.strip()):
+        return None, None
+    is_jwt = credential.count(".") == 2 and not credential.startswith(api_keys.PREFIX)
+    return api_keys.digest(credential.encode("latin-1")), credential if is_jwt else None
 
 
 class LiveKeys:
@@ -106,6 +142,9 @@ class LiveKeys:
         if principal := self._principals.get(key_hash):
             self._used.add(principal.id)
         return principal
+
+    def tenants(self) -> set[str]:
+        return {key.tenantId for key in self._keys}
 
     def unverified(self) -> set[Principal]:
         return set(self._principals.values()) if self._is_past_grace() else set()
@@ -159,7 +198,7 @@ class LiveKeys:
         revoked = {
             old for hashed, old in before.items() if (hashed, old.id, old.tenant) not in kept
         }
-        tenants = {old.tenant for old in revoked} - {key.tenantId for key in self._keys}
+        tenants = {old.tenant for old in revoked} - self.tenants()
         on_revoked(revoked, tenants)
 
     async def record_uses(self) -> None:
@@ -173,7 +212,5 @@ class LiveKeys:
 
 
 def _principal(key: api_keys.Key) -> Principal:
-    """Each scope includes the lower ones. A scope that we do not know grants nothing."""
-    named = {scope.strip().lower() for scope in key.scopes}
-    rank = max((rank for rank, scope in enumerate(SCOPES) if scope in named), default=-1)
-    return Principal(key.keyId, key.tenantId, frozenset(SCOPES[: rank + 1]))
+    scopes = api_keys.granted_scopes(scope.strip().lower() for scope in key.scopes)
+    return Principal(key.keyId, key.tenantId, scopes)

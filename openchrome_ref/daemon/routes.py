@@ -1,5 +1,6 @@
 """The daemon's routes, and the checks that a request passes before it reaches one."""
 
+import functools
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, cast
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 Route = Callable[[HttpRequest, Envelope], Awaitable[None]]
 
-# These need no credential. A 401 for /.well-known/ would make a host look for an OAuth server.
+# These need no credential. Without OAuth, a 401 for /.well-known/ would make a host look for it.
 _PUBLIC_PATHS = ("/health", "/.well-known")
 
 
@@ -47,19 +48,29 @@ class Routes:
             metrics.add_default_gauge(name)
 
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
-        """Follow the key store for as long as requests are served."""
-        await self._auth.watch(self._revoke, self._disconnect, task_status=task_status)
+        """Follow the key store and the OAuth issuer for as long as requests are served."""
+        async with trio.open_nursery() as nursery:
+            await nursery.start(self._auth.watch, self._revoke, self._disconnect)
+            if self._auth.jwts:
+                await nursery.start(self._auth.jwts.run, self._open_requests, self._forget)
+            task_status.started()
 
     def allow_own_origins(self, port: int) -> None:
         self._guard.allow_own_origins(port)
 
     def _revoke(self, principals: set[Principal], tenants: set[str]) -> None:
-        """End all that belongs to these keys, and to these tenants, who have no key left."""
+        """End all that belongs to these credentials, and to these tenants if they have no other."""
         self._disconnect(principals)
         for principal in principals:
             self._dispatcher.revoke(principal)
-        for tenant in tenants:
+        for tenant in tenants - self._auth.known_tenants():
             self._dispatcher.handler.release_tenant(tenant)
+
+    def _forget(self, principals: set[Principal], tenants: set[str]) -> None:
+        """An issuer may name any number of tenants, so their accounts are closed too."""
+        self._revoke(principals, tenants)
+        for tenant in tenants - self._auth.known_tenants():
+            self._dispatcher.accounts.pop(tenant, None)
 
     def _disconnect(self, principals: set[Principal]) -> None:
         for request, principal in list(self._open_requests.items()):
@@ -75,12 +86,15 @@ class Routes:
             if request.method == "OPTIONS":
                 answer_preflight(request)
             elif request.path.startswith(_PUBLIC_PATHS):
-                await self.respond_to_probe(request)
+                await self._respond_to_anybody(request)
             else:
-                principal = self._auth.authenticate(request.headers.get("authorization", ""))
+                auth, authorization = self._auth, request.headers.get("authorization", "")
+                principal = auth.recognize(authorization) or await auth.verify(authorization)
                 self._open_requests[request] = principal
-                route = self._find_route(request, principal)
-                await route(request, self._endpoint.envelope(request, principal))
+                route, ask_for_scope = self._find_route(request, principal), None
+                if auth.jwts and auth.jwts.has_admitted(principal):
+                    ask_for_scope = functools.partial(auth.jwts.resource.ask_for_scope, request)
+                await route(request, self._endpoint.envelope(request, principal, ask_for_scope))
         except HttpError as error:
             _refuse(request, error)
         finally:
@@ -95,8 +109,15 @@ class Routes:
             allow = (("Allow", ", ".join([*by_method, "OPTIONS"])),)
             raise HttpError(405, "Method not allowed", None, allow)
         if not principal.scopes:
-            raise HttpError(403, "Forbidden", "this key has no scope that grants anything")
+            cause = "this credential has no scope that grants anything"
+            raise self._forbidden(principal, "read", cause)
         return route
+
+    def _forbidden(self, principal: Principal, scope: str, cause: str) -> HttpError:
+        """Only the holder of a JWT is challenged, because only it can get another scope."""
+        if (jwts := self._auth.jwts) and jwts.has_admitted(principal):
+            return HttpError(403, "Forbidden", cause, jwts.resource.scope_challenge(scope))
+        return HttpError(403, "Forbidden", cause)
 
     async def _serve_legacy(self, request: HttpRequest, envelope: Envelope) -> None:
         served = self._dispatcher.served
@@ -106,8 +127,14 @@ class Routes:
             raise HttpError(405, "Method not allowed", why, (("Allow", "POST, OPTIONS"),))
         await cast("LegacyWrapper", self._dispatcher.fallback()).serve_http(request, envelope)
 
+    async def _respond_to_anybody(self, request: HttpRequest) -> None:
+        if self._auth.jwts and request.path in self._auth.jwts.resource.metadata_paths:
+            request.respond(200, JSON, self._auth.jwts.resource.metadata)
+        else:
+            await self.respond_to_probe(request)
+
     async def respond_to_probe(self, request: HttpRequest) -> None:
-        """Answer a path that needs no credential."""
+        """Answer /health, and no other path."""
         if request.path != "/health":
             return _refuse(request, HttpError(404, "Not found"))
         draining = "http" in self._dispatcher.closed_transports
@@ -122,7 +149,7 @@ class Routes:
 
     async def _show_metrics(self, request: HttpRequest, envelope: Envelope) -> None:
         if not envelope.principal.may("admin"):
-            raise HttpError(403, "Forbidden", "/metrics needs the scope 'admin'")
+            raise self._forbidden(envelope.principal, "admin", "/metrics needs the scope 'admin'")
         request.respond(200, (("Content-Type", CONTENT_TYPE),), self._metrics.render())
 
 

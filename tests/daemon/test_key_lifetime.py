@@ -140,8 +140,9 @@ async def test_a_store_that_stays_away_ends_requests_and_only_a_deleted_one_keys
     async def status_once(condition):
         while not condition():
             await trio.sleep(auth.POLL)
+        header = f"Bearer {keys.tokens[0]}"
         with pytest.raises(HttpError) as raised:
-            authenticator.authenticate(f"Bearer {keys.tokens[0]}")
+            authenticator.recognize(header) or await authenticator.verify(header)
         return raised.value.status
 
     path.unlink()

@@ -51,6 +51,7 @@ MAY_IMPORT = {
     "runner": CORE | {"legacy", "daemon", "check"},
     "legacy": CORE,
     "daemon": CORE | {"http11", "legacy"},
+    **{name: CORE | {"client"} for name in SOURCES if name.startswith("daemon.oauth.")},
     "asyncio": CORE | {"daemon", "http11", "client", "__init__"},
     "client": INTERFACES,
     "client.in_process": CORE,
@@ -90,6 +91,8 @@ def test_a_file_imports_only_what_its_layer_may(name):
     layer, (parts, libraries) = name.partition(".")[0], imports(name)
     if layer not in ("cli", "__init__", "__main__"):
         assert parts - {layer} <= MAY_IMPORT.get(name, MAY_IMPORT[layer])
+    if name.startswith("daemon.oauth."):
+        libraries -= {"jwt"}  # It comes with the extra `oauth`.
     assert libraries <= LIBRARIES | {"pytest" if name == "testing.pytest_plugin" else "pydantic"}
     assert "trio" not in libraries or layer not in WIRE
 

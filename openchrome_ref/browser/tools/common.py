@@ -75,6 +75,8 @@ def required(value: T | None, name: str) -> T:
 
 def require_write_scope(call: Call, what: str) -> None:
     if not call.principal.may("write"):
+        if call.envelope.ask_for_scope:
+            call.envelope.ask_for_scope("write")
         raise ToolError(f"Forbidden: {what} requires scope 'write'.")
 
 

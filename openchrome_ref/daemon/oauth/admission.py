@@ -1,0 +1,128 @@
+"""Admitting JWTs, and ending what belongs to a token or to a caller when its time is over."""
+
+import math
+import time
+from collections.abc import Callable, Mapping
+
+import trio
+
+from ...handler import Principal
+from ...heads import HttpError
+from ...settings import Settings
+from ...streamable_http import HttpRequest
+from . import claims
+from .claims import InvalidToken, TokenPrincipal
+from .resource import ResourceDescription
+from .signing_keys import IssuerKeys
+
+# Takes the callers who are gone, and those of their tenants who have no other caller.
+OnGone = Callable[[set[Principal], set[str]], None]
+
+MAX_VERIFIED = 10_000  # Tokens whose signatures need no second check.
+MAX_CALLERS = 100_000
+SWEEP_INTERVAL = 60  # Seconds between two searches for callers who are gone.
+_STREAM_INTERVAL = 1  # Seconds between two searches for streams whose tokens have ended.
+_START_TIME = 2  # Seconds that the start waits for the issuer.
+_RETRY = (("Retry-After", "1"),)
+
+
+class TokenAdmission:
+    """Decides who a JWT comes from."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.resource = ResourceDescription(settings)
+        self._verified: dict[str, TokenPrincipal] = {}  # By the token's hash.
+        self._keys = IssuerKeys(self.resource.issuer, self._verified.clear)
+        self._last_seen: dict[Principal, float] = {}  # The longest unseen comes first.
+        # By then, all that a caller has left behind has ended by its own limit.
+        lifetimes = settings.session_idle or math.inf, settings.task_ttl, settings.workspace_idle
+        self._absence_time = max(lifetimes) + SWEEP_INTERVAL
+
+    def recognize(self, token_hash: str) -> Principal | None:
+        """Admit a token that was verified lately, with keys that have not changed since."""
+        principal = self._verified.get(token_hash)
+        return principal if principal and time.time() < principal.expires_at else None
+
+    async def verify(self, token: str, token_hash: str) -> Principal:
+        """Return the token's principal, or raise HttpError."""
+        try:
+            principal = await self._verify_with_newest_keys(token)
+        except InvalidToken as error:
+            raise self.resource.unauthorized(str(error)) from None
+        if len(self._verified) >= MAX_VERIFIED:
+            self._verified.clear()
+        self._verified[token_hash] = principal
+        self._note_seen(principal)
+        return principal
+
+    async def _verify_with_newest_keys(self, token: str) -> TokenPrincipal:
+        if principal := claims.verify(token, self._keys, self.resource):
+            return principal
+        is_up_to_date = await self._keys.refresh()
+        if principal := claims.verify(token, self._keys, self.resource):
+            return principal
+        if is_up_to_date:
+            raise InvalidToken("the token is not signed with a key of the issuer")
+        # The token may be good, and a 401 would have its user sign in again for nothing.
+        raise HttpError(503, "Service unavailable", "the issuer's keys cannot be fetched", _RETRY)
+
+    def has_admitted(self, principal: Principal) -> bool:
+        return type(principal) is TokenPrincipal
+
+    def _note_seen(self, principal: Principal) -> None:
+        self._last_seen.pop(principal, None)
+        self._last_seen[principal] = trio.current_time()
+
+    def tenants(self) -> set[str]:
+        return {principal.tenant for principal in self._last_seen}
+
+    async def run(
+        self,
+        open_requests: Mapping[HttpRequest, Principal],
+        on_gone: OnGone,
+        *,
+        task_status: trio.TaskStatus[None],
+    ) -> None:
+        """An issuer that cannot be reached does not stop the start."""
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._keys.run)
+            nursery.start_soon(self._end_streams, open_requests)
+            with trio.move_on_after(_START_TIME):
+                await self._keys.refresh()
+            task_status.started()
+            while True:
+                await trio.sleep(SWEEP_INTERVAL)
+                self._forget_absent_callers(open_requests, on_gone)
+
+    async def _end_streams(self, open_requests: Mapping[HttpRequest, Principal]) -> None:
+        """A stream would never end by itself. A call that was admitted may finish."""
+        while True:
+            await trio.sleep(_STREAM_INTERVAL)
+            now = time.time()
+            for request, principal in list(open_requests.items()):
+                if not isinstance(principal, TokenPrincipal):
+                    continue
+                has_ended = now >= principal.expires_at or principal.key not in self._keys.current
+                if has_ended and _is_stream(request):
+                    request.abort()
+
+    def _forget_absent_callers(
+        self, open_requests: Mapping[HttpRequest, Principal], on_gone: OnGone
+    ) -> None:
+        self._verified.clear()  # So each caller who is still there is seen again, in `verify`.
+        for principal in open_requests.values():
+            if isinstance(principal, TokenPrincipal):
+                self._note_seen(principal)
+        gone, oldest = set[Principal](), trio.current_time() - self._absence_time
+        for principal, seen in list(self._last_seen.items()):
+            if seen > oldest and len(self._last_seen) <= MAX_CALLERS:
+                break
+            del self._last_seen[principal]
+            gone.add(principal)
+        if gone:
+            on_gone(gone, {principal.tenant for principal in gone} - self.tenants())
+
+
+def _is_stream(request: HttpRequest) -> bool:
+    method = request.headers.get("mcp-method", "")
+    return request.method == "GET" or "subscriptions/listen" in method

@@ -1,0 +1,100 @@
+"""From a JWT to its principal: the checks of the token, and the meaning of its claims."""
+
+import contextlib
+import json
+import time
+from collections.abc import Iterator
+from urllib.parse import quote
+
+import attrs
+import jwt
+
+from ...handler import Principal
+from ...jsonrpc import Json
+from ..api_keys import digest, granted_scopes
+from .resource import ResourceDescription
+from .signing_keys import ALGORITHMS, IssuerKeys, SigningKey
+
+_CLOCK_SKEW = 30  # Seconds by which the issuer's clock may be ahead. An expiry gets no such time.
+_LONGEST_TENANT = 200  # Characters. A file's name has room for 255.
+_EXPIRED = "the token has expired"
+# PyJWT's own messages may quote the token, and these go into a header.
+_CAUSES: dict[type[Exception], str] = {
+    jwt.ExpiredSignatureError: _EXPIRED,
+    jwt.ImmatureSignatureError: "the token is not valid yet",
+    jwt.InvalidAudienceError: "the token is meant for another audience",
+    jwt.InvalidIssuerError: "the token comes from another issuer",
+    jwt.MissingRequiredClaimError: "the token lacks one of the claims iss, aud and exp",
+}
+
+
+class InvalidToken(Exception):
+    """The token is refused. The text names the cause, and quotes nothing of the token."""
+
+
+@attrs.frozen
+class TokenPrincipal(Principal):
+    """Who calls with a JWT. It equals the principal of the same user's and client's next token."""
+
+    expires_at: float = attrs.field(eq=False)  # Seconds since the epoch.
+    key: SigningKey = attrs.field(eq=False, repr=False)
+
+
+def verify(token: str, keys: IssuerKeys, resource: ResourceDescription) -> TokenPrincipal | None:
+    """Return None if none of the keys has signed the token. Raise InvalidToken for other faults."""
+    with _naming_the_cause():
+        header = jwt.get_unverified_header(token)
+        if header.get("alg") not in ALGORITHMS:
+            raise InvalidToken("the token is not signed with an algorithm that is accepted")
+        for key in keys.matching(header["alg"], header.get("kid")):
+            with contextlib.suppress(jwt.InvalidSignatureError):
+                claims = jwt.decode(
+                    token,
+                    key.jwk,
+                    algorithms=[key.algorithm],
+                    issuer=resource.issuer,
+                    audience=resource.audience,
+                    leeway=_CLOCK_SKEW,
+                    options={"require": ["iss", "aud", "exp"]},
+                )
+                return _principal(claims, key)
+    return None
+
+
+@contextlib.contextmanager
+def _naming_the_cause() -> Iterator[None]:
+    try:
+        yield
+    except (jwt.PyJWTError, ValueError, TypeError, OverflowError, RecursionError) as error:
+        raise InvalidToken(_CAUSES.get(type(error), "the token is malformed")) from None
+
+
+def _principal(claims: Json, key: SigningKey) -> TokenPrincipal:
+    if time.time() >= (expires_at := float(claims["exp"])):
+        raise InvalidToken(_EXPIRED)
+    if "cnf" in claims:  # Whoever stole it could use it here without the key (RFC 9449, 7.2).
+        raise InvalidToken("the token is bound to a key, and only bearer tokens are accepted")
+    name = claims.get("sub") if claims.get("tenantId") is None else claims["tenantId"]
+    if type(name) is not str or not name:
+        raise InvalidToken("the claim tenantId, or else sub, must be a string that is not empty")
+    holder = [name, claims.get("sub"), claims.get("client_id", claims.get("azp"))]
+    id = f"oauth:{digest(json.dumps(holder).encode())[:32]}"  # No API key's id has a colon.
+    return TokenPrincipal(id, tenant_name(name), granted_scopes(_scopes(claims)), expires_at, key)
+
+
+def _scopes(claims: Json) -> list[str]:
+    """An issuer's scopes are case-sensitive, so its `Admin` is not ours."""
+    match claims.get("scope", claims.get("scp")):
+        case str(text):
+            return text.split()
+        case list(items):
+            return [item for item in items if type(item) is str]
+    return []
+
+
+def tenant_name(claim: str) -> str:
+    """Return a name that is safe as a folder's, is not the operator's, and is no other claim's."""
+    name = quote(claim, safe="@|:+=", errors="surrogatepass")
+    if name[0] in "_.-~":
+        name = f"%{ord(name[0]):02X}{name[1:]}"
+    return name if len(name) <= _LONGEST_TENANT else f"~{digest(name.encode())}"

@@ -1,0 +1,75 @@
+"""What the daemon tells OAuth clients: its metadata (RFC 9728) and its challenges (RFC 6750)."""
+
+import re
+from typing import NoReturn
+from urllib.parse import urlsplit
+
+from ...client.oauth.discovery import RESOURCE_METADATA_PATH
+from ...client.oauth.fetch import is_loopback
+from ...heads import Headers, HttpError
+from ...jsonrpc import RpcError, dumps
+from ...settings import Settings, UsageError
+from ...streamable_http import HttpRequest
+
+USUAL_SCOPES = ("read", "write")  # What a client should ask for at first.
+_URL = re.compile(r"https?://[\w.:\[\]-]+(/[\w.~%!$&'()*+,;=:@/-]*)?", re.ASCII | re.IGNORECASE)
+
+
+class ResourceDescription:
+    """The daemon's name as a resource, and the issuer that it trusts."""
+
+    def __init__(self, settings: Settings) -> None:
+        if not (settings.oauth_issuer and settings.oauth_audience):
+            raise UsageError("--oauth-issuer and --oauth-audience need each other")
+        self.issuer = _checked_url("--oauth-issuer", settings.oauth_issuer)
+        self.audience = _checked_url("--oauth-audience", settings.oauth_audience)
+        self.metadata = dumps(
+            {
+                "resource": self.audience,
+                "authorization_servers": [self.issuer],
+                "scopes_supported": USUAL_SCOPES,
+                "bearer_methods_supported": ["header"],
+                "resource_name": settings.name,
+            }
+        )
+        parts = urlsplit(self.audience)
+        path = parts.path.rstrip("/")
+        self.metadata_paths = {RESOURCE_METADATA_PATH + each for each in ("", "/mcp", path)}
+        # An application that is mounted at a path gets no request outside that path.
+        mount = path.removesuffix("/mcp") if path.endswith("/mcp") else ""
+        below_mount = RESOURCE_METADATA_PATH + path.removeprefix(mount)
+        self._metadata_url = f"{parts.scheme}://{parts.netloc}{mount}{below_mount}"
+
+    def unauthorized(self, cause: str | None) -> HttpError:
+        """`cause` says what is wrong with the token. It is None if the request had none."""
+        error = {"error": "invalid_token", "error_description": cause} if cause else {}
+        challenge = self._challenge(" ".join(USUAL_SCOPES), **error)
+        return HttpError(401, "Unauthorized", cause, challenge)
+
+    def scope_challenge(self, scope: str) -> Headers:
+        return self._challenge(scope, error="insufficient_scope")
+
+    def ask_for_scope(self, request: HttpRequest, scope: str) -> NoReturn:
+        """Refuse a call so that its client can step up (Scope Challenge Handling)."""
+        request.add_headers(self.scope_challenge(scope))
+        raise RpcError(403, f"Forbidden: this call requires scope '{scope}'", status=403)
+
+    def _challenge(self, scope: str, **error: str) -> Headers:
+        parameters = error | {"scope": scope, "resource_metadata": self._metadata_url}
+        listed = ", ".join(f'{name}="{value}"' for name, value in parameters.items())
+        return (("WWW-Authenticate", f"Bearer {listed}"),)
+
+
+def _checked_url(flag: str, url: str) -> str:
+    """The URL is not normalized, because a token's claim must equal it."""
+    try:
+        parts = urlsplit(url)
+        host = (parts.hostname or "").encode("idna")
+        is_valid = bool(_URL.fullmatch(url) and host and parts.port != 0)
+    except ValueError:
+        is_valid = False
+    if not is_valid:
+        raise UsageError(f"{flag} needs an https:// URL with no query or fragment, not {url!r}")
+    if parts.scheme != "https" and not is_loopback(url):
+        raise UsageError(f"{flag} needs https://, unless its host is on loopback")
+    return url

@@ -1,0 +1,384 @@
+"""The daemon as an OAuth resource server: its metadata, its challenges, and whom it admits."""
+
+import contextlib
+import hmac
+import http.client
+import json
+import random
+import re
+import sys
+import time
+import urllib.request
+
+import browsing
+import hosting
+import jwt
+import pytest
+import trio
+import wire
+from bridging import child, create_key, refusal
+from browsing import site  # noqa: F401 (a fixture)
+from conftest import TOKEN, Servers
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+from issuer import Issuer, private_key, public_jwk, running_issuer
+from jwt.utils import base64url_encode
+from tenant_tools import SECRET
+from wire import ERAS, LEGACY, MODERN, TASKS, until
+
+from openchrome_ref import Settings, UsageError
+from openchrome_ref.asyncio import asgi_app
+from openchrome_ref.daemon.oauth import admission, claims, signing_keys
+from openchrome_ref.heads import HttpError
+
+WELL_KNOWN = "/.well-known/oauth-protected-resource"
+TENANT_TOOLS = ("--toolset", "tenant_tools:tools")
+issuer = pytest.fixture(running_issuer)
+
+
+@pytest.fixture(scope="module")
+def shared(_trace):
+    """An issuer with keys of each kind, and the daemon that trusts it as its `process`."""
+    servers = Servers()
+    with Issuer() as issuer:
+        issuer.keys += [
+            public_jwk("curve", "ES256"),
+            public_jwk("edwards", "EdDSA"),
+            public_jwk("pinned") | {"alg": "RS256"},
+            public_jwk("weak"),
+            public_jwk("cipher") | {"use": "enc"},
+            {"kty": "oct", "kid": "shared", "k": base64url_encode(b"s" * 32).decode()},
+            {"kty": "RSA", "kid": "broken", "n": 5},
+            "junk",
+        ]
+        issuer.process = issuer.daemon(servers, *TENANT_TOOLS)
+        yield issuer
+        servers.stop()
+
+
+def ask(url, token, tool="echo", revision=MODERN, capabilities=None):
+    client = wire.Http(url, token, revision, capabilities)
+    arguments = {"text": "hi"} if tool == "echo" else {}
+    return client.send(client.message("tools/call", name=tool, arguments=arguments))
+
+
+def challenge_of(reply):
+    assert reply.headers["WWW-Authenticate"].startswith("Bearer ")
+    return dict(re.findall(r'(\w+)="([^"]*)"', reply.headers["WWW-Authenticate"]))
+
+
+def forged(issuer, header, secret=None):
+    """A token with good claims and this header. It is unsigned, or signed with an HMAC."""
+    signed = base64url_encode(json.dumps(header).encode()) + b"."
+    signed += issuer.token().split(".")[1].encode()
+    signature = base64url_encode(hmac.digest(secret, signed, "sha256")) if secret else b""
+    return (signed + b"." + signature).decode()
+
+
+def test_a_stranger_is_told_where_to_get_a_token(shared):
+    reply = ask(shared.audience, None)
+    url = shared.audience.replace("/mcp", f"{WELL_KNOWN}/mcp")
+    assert reply.status == 401
+    assert challenge_of(reply) == {"scope": "read write", "resource_metadata": url}
+    stranger = shared.process.stranger(token=None)
+    for path in (WELL_KNOWN, f"{WELL_KNOWN}/mcp"):
+        metadata = stranger.fetch("GET", path=path).json()
+        assert metadata["resource"] == shared.audience
+        assert metadata["authorization_servers"] == [shared.url]
+    for path in (f"{WELL_KNOWN}/other", "/.well-known/oauth-authorization-server"):
+        assert stranger.fetch("GET", path=path).status == 404
+
+
+def test_good_tokens_are_admitted(shared):
+    usual_claims = jwt.decode(shared.token(), options={"verify_signature": False})
+    for token in (
+        shared.token(),
+        shared.token("curve", "ES256"),
+        shared.token("edwards", "EdDSA"),
+        shared.token("first", "PS256"),
+        shared.token(aud=["https://other.example", shared.audience]),
+        shared.token(scope=["openid", "read"]),
+        shared.token(scope=None, scp="read"),
+        shared.token(sub=None, tenantId="acme"),
+        shared.token(iat=time.time() + 10, nbf=time.time() + 10),
+        jwt.encode(usual_claims, private_key("first"), "RS256"),  # It names no key.
+        TOKEN,
+    ):
+        assert wire.text_of(ask(shared.audience, token).json()["result"]) == "hi"
+
+
+def public_pem():
+    key = private_key("first").public_key()
+    return key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+
+
+def with_other_claims(issuer):
+    header, _, signature = issuer.token(scope="read").split(".")
+    return f"{header}.{issuer.token(scope='admin').split('.')[1]}.{signature}"
+
+
+REFUSED = {
+    "expired": (lambda i: i.token(exp=time.time() - 1), "expired"),
+    "long expired": (lambda i: i.token(exp=1), "expired"),
+    "no expiry": (lambda i: i.token(exp=None), "lacks"),
+    "endless": (lambda i: i.token(exp=float("inf")), "malformed"),
+    "early": (lambda i: i.token(nbf=time.time() + 600), "not valid yet"),
+    "unsigned": (lambda i: forged(i, {"alg": "none", "kid": "first"}), "algorithm"),
+    "no signature": (lambda i: forged(i, {"alg": "RS256", "kid": "first"}), "key of the issuer"),
+    "HMAC with the public key": (
+        lambda i: forged(i, {"alg": "HS256", "kid": "first"}, public_pem()),
+        "algorithm",
+    ),
+    "HMAC with a published secret": (
+        lambda i: forged(i, {"alg": "HS256", "kid": "shared"}, b"s" * 32),
+        "algorithm",
+    ),
+    "odd algorithm": (lambda i: forged(i, {"alg": ["RS256"]}), "algorithm"),
+    "not the key's algorithm": (lambda i: i.token("pinned", "RS512"), "key of the issuer"),
+    "wrong key": (lambda i: i.token("stranger", kid="first"), "key of the issuer"),
+    "unknown key": (lambda i: i.token("stranger"), "key of the issuer"),
+    "weak key": (lambda i: i.token("weak"), "key of the issuer"),
+    "encryption key": (lambda i: i.token("cipher"), "key of the issuer"),
+    "altered": (with_other_claims, "key of the issuer"),
+    "other audience": (lambda i: i.token(aud=i.audience + "/other"), "another audience"),
+    "part of the audience": (lambda i: i.token(aud=i.audience[:-4]), "another audience"),
+    "no audience": (lambda i: i.token(aud=None), "lacks"),
+    "other issuer": (lambda i: i.token(iss=i.url + "/"), "another issuer"),
+    "part of the issuer": (lambda i: i.token(iss=i.url[:-1]), "another issuer"),
+    "nobody": (lambda i: i.token(sub=None), "tenantId"),
+    "odd tenant": (lambda i: i.token(tenantId=["acme"]), "tenantId"),
+    "bound": (lambda i: i.token(cnf={"jkt": "a"}), "bound"),
+    "junk": (lambda i: 'a"b.\xe9.c', "malformed"),
+    "deep": (lambda i: base64url_encode(b"[" * 9000).decode() + ".e30.", "malformed"),
+    "opaque": (lambda i: "opaque", "unknown"),
+}
+
+
+@pytest.mark.filterwarnings("ignore:The RSA key")
+@pytest.mark.parametrize("name", REFUSED)
+def test_a_bad_token_is_refused_with_its_cause(shared, name):
+    make, cause = REFUSED[name]
+    reply = ask(shared.audience, make(shared))
+    challenge = challenge_of(reply)
+    assert (reply.status, challenge["error"]) == (401, "invalid_token")
+    assert cause in challenge["error_description"]
+    assert "resource_metadata" in challenge
+
+
+def check_step_up(issuer, url):
+    for revision, capabilities in ((LEGACY, None), (MODERN, None), (MODERN, TASKS)):
+        reader = issuer.token(scope="read")
+        assert ask(url, reader, "echo", revision, capabilities).status == 200
+        reply = ask(url, reader, "touch", revision, capabilities)
+        challenge = challenge_of(reply)
+        assert (reply.status, challenge["error"]) == (403, "insufficient_scope")
+        assert challenge["scope"] == "write" and "resource_metadata" in challenge
+        reply = ask(url, issuer.token(scope="admin"), "touch", revision, capabilities)
+        assert not next(reply)["result"].get("isError")
+
+
+def test_a_missing_scope_is_asked_for(shared):
+    check_step_up(shared, shared.audience)
+    for scope in (None, "openid headless-only", "Admin", 7):
+        reply = ask(shared.audience, shared.token(scope=scope))
+        assert (reply.status, challenge_of(reply)["scope"]) == (403, "read")
+    reply = shared.process.client(token=shared.token()).fetch("GET", path="/metrics")
+    assert (reply.status, challenge_of(reply)["scope"]) == (403, "admin")
+    assert "touch" not in shared.process.client(token=shared.token(scope="read")).tools()
+
+
+def test_a_bridge_treats_a_token_like_a_key(servers, issuer):
+    check_step_up(issuer, servers.spawn("bridge", *issuer.flags(), *child()).url)
+    assert "--shared-upstream" in wire.cli("bridge", *issuer.flags(), issuer.url).stderr
+
+
+def test_sessions_and_tasks_belong_to_the_user_and_client_whatever_the_token(shared):
+    mine = {"tenantId": "acme", "sub": "ada", "client_id": "app"}
+    session = shared.process.client(LEGACY, token=shared.token(**mine))
+    worker = shared.process.client(MODERN, TASKS, token=session.token)
+    task = worker.call("failing_task")["taskId"]
+    for other in ({"sub": "bob"}, {"tenantId": "zeta"}, {"client_id": "other"}):
+        session.token = worker.token = shared.token(**mine | other)
+        assert session.send(session.message("ping")).status == 404
+        assert refusal(worker.request, "tasks/get", taskId=task).code == -32602
+    session.token = worker.token = shared.token(**mine)
+    assert session.text("touch")
+    assert worker.request("tasks/get", taskId=task)["taskId"] == task
+    session.token = shared.token(**mine, scope="read")  # The session has no scope of its own.
+    assert refusal(session.call, "touch").code == 403
+
+
+@pytest.mark.parametrize("name", ["_operator", "operator"])
+def test_no_claim_makes_a_caller_the_operator(shared, name):
+    operator = shared.process.client(LEGACY)
+    assert SECRET in wire.text_of(operator.call("failing_tool"))
+    token = shared.token(tenantId=name, sub=name, scope="admin")
+    assert SECRET not in wire.text_of(shared.process.client(token=token).call("failing_tool"))
+    operator.token = token
+    assert operator.send(operator.message("ping")).status == 404
+
+
+def test_each_claim_gives_a_safe_tenant_name_of_its_own():
+    for kept in ("acme", "ada@example.com", "auth0|123", "3f2a-77.B_c"):
+        assert claims.tenant_name(kept) == kept
+    generator, pieces = random.Random(1), [*"_.-~/%\\\0 aé\ud800", "5F", "operator", "x" * 150]
+    texts = {"".join(generator.choices(pieces, k=generator.randint(1, 4))) for _ in range(5000)}
+    names = set(map(claims.tenant_name, texts))
+    assert len(names) == len(texts)
+    assert all(re.fullmatch(r"[%~a-zA-Z0-9][\w%.~-]{0,199}", name, re.ASCII) for name in names)
+
+
+def test_a_tenants_limits_are_shared_by_its_tokens_and_keys(servers, issuer, tmp_path):
+    store = {"OPENCHROME_API_KEYS_PATH": str(tmp_path / "keys")}
+    key, key_id = create_key(store, "acme")
+    lone_id = create_key(store, "lone")[1]
+    process = issuer.daemon(servers, *TENANT_TOOLS, "--max-sessions", "2", **store)
+    process.client(LEGACY, token=key)
+    process.client(LEGACY, token=issuer.token(tenantId="acme"))
+    assert refusal(process.client, LEGACY, token=issuer.token(sub="acme")).code == 429
+    process.client(LEGACY, token=issuer.token(sub="_operator"))
+    process.client(LEGACY)
+    for id in (key_id, lone_id):
+        assert wire.cli("admin", "keys", "revoke", id, **store).returncode == 0
+    assert until(lambda: process.client().text("released_tenants")) == "lone"
+
+
+def test_a_tokens_holder_has_a_chrome_and_a_folder_of_its_own(issuer, site, tmp_path):  # noqa: F811
+    flags = "--transport", "both", *issuer.flags(), "--output-dir", tmp_path / "out"
+    with browsing.hosting(*flags) as host:
+        url, remote = site.page("Private"), browsing.Remote(host.url(), issuer.token(sub="../up"))
+        assert "Private" in host.open(url).read()
+        assert "--allow-network" in remote.error("navigate", url=url)
+        tab = remote.open("about:blank")
+        assert [each["tabId"] for each in remote.tabs()].count(tab.id) == 1
+        assert tab.id not in [each["tabId"] for each in host.tabs()]
+        tab.call("page_screenshot", path="a.png")
+        assert (tmp_path / "out" / "%2E.%2Fup" / "a.png").exists()
+        commands = " ".join(browsing.family(host.process.pid).values())
+        assert len(set(re.findall(r"--user-data-dir=(\S+)", commands))) == 2
+
+
+def wait_for_end(stream):
+    with contextlib.suppress(ConnectionError, http.client.IncompleteRead):
+        assert list(stream) == []
+
+
+@pytest.mark.parametrize("revision", ERAS)
+def test_an_expiry_ends_streams_and_lets_calls_finish(shared, revision):
+    client = shared.process.client(revision, token=shared.token())
+    client.token = shared.token(exp=time.time() + 3)
+    stream = client.listen()
+    assert not client.call("sleep", seconds=5).get("isError")
+    wait_for_end(stream)
+    assert client.send(client.message("tools/list")).status == 401
+    client.token = shared.token()
+    assert client.text("echo", text="again") == "again"
+
+
+def test_the_issuers_keys_are_followed(servers, issuer):
+    url, old = issuer.daemon(servers).url, issuer.token()
+    stream = wire.Http(url, old, MODERN).listen()
+    issuer.keys = [public_jwk("second")]
+    assert ask(url, issuer.token("second")).status == 200
+    assert ask(url, old).status == 401
+    wait_for_end(stream)
+    issuer.keys = [public_jwk("first") | {"kid": "second"}]  # A new key under the old name.
+    assert ask(url, issuer.token(kid="second")).status == 200
+
+
+def test_an_issuer_that_is_down_admits_nobody_new(servers, issuer):
+    issuer.outages["/keys"] = 500
+    process = issuer.daemon(servers)
+    process.logged("cannot fetch the keys")
+    reply = ask(process.url, issuer.token())
+    assert (reply.status, reply.headers["Retry-After"]) == (503, "1")
+    assert ask(process.url, TOKEN).status == 200
+    issuer.outages.clear()
+    until(lambda: ask(process.url, issuer.token()).status == 200)
+    issuer.outages["/keys"] = 500
+    assert ask(process.url, issuer.token("stranger")).status == 503
+    assert ask(process.url, issuer.token()).status == 200
+
+
+def test_metadata_that_names_another_issuer_is_not_used(servers, issuer):
+    issuer.metadata["issuer"] = issuer.url + "/other"
+    process = issuer.daemon(servers)
+    process.logged("names another issuer")
+    assert ask(process.url, issuer.token()).status == 503
+
+
+async def test_fetches_are_shared_and_stale_keys_and_absent_callers_go(
+    issuer, nursery, mock_clock, monkeypatch
+):
+    async def pass_time(seconds, condition):
+        while not condition():
+            mock_clock.jump(seconds)
+            await trio.sleep(0.2)
+
+    async def status_of(token):
+        try:
+            await tokens.verify(token, token)
+        except HttpError as error:
+            statuses.append(error.status)
+
+    mock_clock.rate, gone, statuses = 1, [], []
+    monkeypatch.setattr(signing_keys, "WAIT_TIME", wire.PATIENCE)
+    settings = Settings(oauth_issuer=issuer.url, oauth_audience=issuer.audience)
+    tokens = admission.TokenAdmission(settings)
+    open_requests = {}
+    await nursery.start(tokens.run, open_requests, lambda _, tenants: gone.extend(tenants))
+    await tokens.verify(issuer.token(sub="absent"), "absent")
+    open_requests[None] = await tokens.verify(issuer.token(sub="busy"), "busy")
+    fetches, unknown = issuer.count("/keys"), issuer.token("stranger")
+    async with trio.open_nursery() as callers:
+        for _ in range(50):
+            callers.start_soon(status_of, unknown)
+    assert statuses == [401] * 50 and issuer.count("/keys") == fetches + 1
+    monkeypatch.setattr(admission, "_is_stream", lambda request: False)
+    issuer.outages["/keys"] = 404
+    await pass_time(signing_keys.GRACE_TIME, lambda: gone)
+    assert gone == ["absent"] and tokens.tenants() == {"busy"}
+    assert not tokens.recognize("absent")
+    await status_of(unknown)
+    await status_of(issuer.token())
+    assert statuses[50:] == [503, 503]
+
+
+@pytest.mark.parametrize("mount", ["", "/agents"])
+def test_it_works_in_an_asgi_host(servers, issuer, mount):
+    origin = issuer.audience.removesuffix("/mcp")
+    issuer.audience = f"{origin}{mount}/mcp"
+    app = "asgi_hosts:mounted" if mount else "asgi_hosts:alone"
+    variables = {"HOSTED_ISSUER": issuer.url, "HOSTED_AUDIENCE": issuer.audience}
+    real_origin = hosting.host(servers, "uvicorn", app, **variables).origin
+    url = issuer.audience.replace(origin, real_origin)
+    place = challenge_of(ask(url, None))["resource_metadata"].replace(origin, real_origin)
+    with urllib.request.urlopen(place) as reply:
+        assert json.load(reply)["resource"] == issuer.audience
+    check_step_up(issuer, url)
+    assert ask(url, issuer.token(exp=1)).status == 401
+
+
+@pytest.mark.parametrize(
+    ("issuer_url", "audience", "cause"),
+    [
+        ("http://127.0.0.1:1", None, "need each other"),
+        (None, "https://mcp.example/mcp", "need each other"),
+        ("http://auth.example", "https://mcp.example/mcp", "--oauth-issuer needs https://"),
+        ("http://127.0.0.1:1", "openchrome", "--oauth-audience needs an https:// URL"),
+        ("http://127.0.0.1:1", 'https://mcp.example/"', "--oauth-audience needs an https:// URL"),
+        ("http://127.0.0.1:x", "https://mcp.example/mcp", "--oauth-issuer needs an https:// URL"),
+        ("https://a..b", "https://mcp.example/mcp", "--oauth-issuer needs an https:// URL"),
+    ],
+)
+def test_a_mistake_in_the_settings_stops_the_start(issuer_url, audience, cause):
+    with pytest.raises(UsageError, match=cause):
+        asgi_app(settings=Settings(oauth_issuer=issuer_url, oauth_audience=audience))
+
+
+def test_without_the_extra_the_start_names_it(servers, issuer):
+    code = "import sys; sys.modules['jwt'] = None; from openchrome_ref.cli.main import main; main()"
+    process = servers.spawn(
+        "--toolset", "fixtures", *issuer.flags(), command=[sys.executable, "-c", code]
+    )
+    assert process.wait() == 1
+    assert "openchrome_ref[oauth]" in process.log[-1]
