@@ -129,7 +129,7 @@ class _Exchange(http.server.BaseHTTPRequestHandler):
 
     def do_POST(self):
         worker, body = self.server, self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        self.message = message = json.loads(body or "{}")
+        self.message = message = json.loads(body) if body[:1] in (b"{", b"[") else {}
         method = message.get("method", self.command)
         worker.seen.append(
             Seen(self.command, self.path, self.headers, message, self.client_address[1])
