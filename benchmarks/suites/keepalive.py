@@ -5,7 +5,7 @@ import functools
 
 import attrs
 
-from ..harness import contenders, official_client, wrk
+from ..harness import contenders, issuer, official_client, wrk
 from ..harness.bench import Bench
 from ..harness.client_headers import PYTHON_CLIENT, TYPESCRIPT_CLIENT
 from ..harness.contenders import BUN, PEERS, HttpContender
@@ -30,6 +30,8 @@ TARGETS = [
     Target(f"{LEGACY}, realistic", CPU_PER_REQUEST, 1, against=BUN),
     Target(f"{STATELESS}, realistic", "requests/s", 0.85, own_case=f"{STATELESS}, identical heads"),
     Target(f"{LEGACY}, realistic", "requests/s", 0.85, own_case=f"{LEGACY}, identical heads"),
+    Target(f"{STATELESS}, JWT", "requests/s", 0.9, own_case=f"{STATELESS}, realistic"),
+    Target(f"{LEGACY}, JWT", "requests/s", 0.9, own_case=f"{LEGACY}, realistic"),
     Target("*, 4 MiB", "requests/s", 1, against=BUN),
 ]
 
@@ -43,6 +45,7 @@ class KeepaliveCase:
     all_peers: bool = False  # If false, the peers but Bun run only if --server names them.
     headline: bool = False
     official_client: bool = False  # The official Python client sends the load, in place of wrk.
+    jwt: bool = False  # Our server alone takes part, with a JWT in place of the API key.
 
 
 # This is the mean length of the realistic load's texts, so only the heads set the two cases apart.
@@ -51,6 +54,7 @@ IDENTICAL_HEADS = HttpLoad(sizes=(MEAN_SIZE, MEAN_SIZE), tools=["echo"], identic
 CLOSING_CLIENT = {**TYPESCRIPT_CLIENT, "connection": "close"}
 CASES = {
     "realistic": KeepaliveCase(HttpLoad(), duration=1, all_peers=True, headline=True),
+    "JWT": KeepaliveCase(HttpLoad(), duration=1, jwt=True),
     "identical heads": KeepaliveCase(IDENTICAL_HEADS, duration=1, headline=True),
     "Python client's headers": KeepaliveCase(HttpLoad(headers=PYTHON_CLIENT)),
     "1 connection": KeepaliveCase(HttpLoad(connections=1)),
@@ -69,10 +73,17 @@ def run(bench: Bench) -> None:
         start = functools.cache(
             lambda name: stack.enter_context(contenders.serve_http(bench, name))
         )
+        start_behind_jwt = functools.cache(
+            lambda: stack.enter_context(issuer.serve_behind_jwt(bench))
+        )
         for revision in REVISIONS:
             warm: set[str] = set()
             for label, case in _wanted_cases(bench, revision).items():
-                servers = {name: start(name) for name in _contenders(bench, case)}
+                if case.jwt:
+                    servers = {OURS: start_behind_jwt()}
+                    wrk.warm_up(bench, revision, case.load, servers[OURS])
+                else:
+                    servers = {name: start(name) for name in _contenders(bench, case)}
                 for name in servers.keys() - warm:
                     wrk.warm_up(bench, revision, _fit(bench, HttpLoad()), servers[name])
                     warm.add(name)
@@ -85,6 +96,7 @@ def _wanted_cases(bench: Bench, revision: str) -> dict[str, KeepaliveCase]:
         for label, case in CASES.items()
         if bench.wants(f"{revision}, {label}", headline=case.headline)
         and (revision == STATELESS or not case.official_client)
+        and (OURS in bench.contenders(OURS) or not case.jwt)
     }
 
 
