@@ -31,7 +31,9 @@ TARGETS = [
     Target(f"{STATELESS}, realistic", "requests/s", 0.85, own_case=f"{STATELESS}, identical heads"),
     Target(f"{LEGACY}, realistic", "requests/s", 0.85, own_case=f"{LEGACY}, identical heads"),
     Target(f"{STATELESS}, JWT", "requests/s", 0.9, own_case=f"{STATELESS}, realistic"),
+    Target(f"{STATELESS}, JWT", CPU_PER_REQUEST, 0.9, own_case=f"{STATELESS}, realistic"),
     Target(f"{LEGACY}, JWT", "requests/s", 0.9, own_case=f"{LEGACY}, realistic"),
+    Target(f"{LEGACY}, JWT", CPU_PER_REQUEST, 0.9, own_case=f"{LEGACY}, realistic"),
     Target("*, 4 MiB", "requests/s", 1, against=BUN),
 ]
 

@@ -28,7 +28,7 @@ class ForwardProxy:
 
 def proxy_for(scheme: str, host: str, port: int) -> ForwardProxy | None:
     """Return the proxy, or None for a direct connection. Raise ValueError for a bad variable."""
-    if _is_loopback(host):  # A proxy would reach its own machine.
+    if is_this_machine(host):  # A proxy would reach its own machine.
         return None
     import urllib.request  # It is slow to import.
 
@@ -60,7 +60,7 @@ def _parse(url: str) -> ForwardProxy:
     return ForwardProxy(host, parts.port or (443 if uses_tls else 80), uses_tls, headers)
 
 
-def _is_loopback(host: str) -> bool:
+def is_this_machine(host: str) -> bool:
     host = host.removesuffix(".")
     with contextlib.suppress(OSError, ValueError):
         host = socket.inet_ntoa(socket.inet_aton(host))  # 127.1 is an address too.

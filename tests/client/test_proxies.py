@@ -57,6 +57,39 @@ def test_tls_to_the_upstream_goes_through_a_tunnel(servers, tmp_path, scheme):
         assert not secure.seen
 
 
+def test_oauth_takes_the_same_proxy_and_authorities(servers, tmp_path):
+    def answer(exchange, message):
+        if "oauth-protected-resource" in exchange.path:
+            exchange.reply(200, {"resource": url, "authorization_servers": [issuer]})
+        elif "oauth-authorization-server" in exchange.path:
+            exchange.reply(200, {"issuer": issuer, "token_endpoint": f"{issuer}/token"})
+        else:
+            exchange.reply(200, {"access_token": "the-issued-token"})
+
+    def call(exchange, message):
+        if exchange.headers["Authorization"] == "Bearer the-issued-token":
+            return exchange.result({"content": []})
+        exchange.reply(401)
+
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("mcp.test", "auth.test").configure_cert(context)
+    authority.cert_pem.write_to_path(ca := str(tmp_path / "ca.pem"))
+    variables = {
+        "HTTPS_PROXY": f"{IN_A_URL}@{start_proxy(servers).place}",
+        "OPENCHROME_UPSTREAM_TOKEN": "",
+        "OPENCHROME_OAUTH_CLIENT_CREDENTIALS": "1",
+        "OPENCHROME_OAUTH_CLIENT_ID": "machine",
+        "OPENCHROME_OAUTH_CLIENT_SECRET": "the-machines-secret",
+    }
+    with Worker(context) as secure:
+        url = secure.url.replace("127.0.0.1", "mcp.test")
+        issuer = f"https://auth.test:{secure.server_port}"
+        secure.script |= {"GET": answer, "POST": answer, "tools/call": call}
+        assert (
+            stdio_host(servers, url, "--upstream-ca", ca, **variables).call("echo")["content"] == []
+        )
+
+
 def test_plain_http_is_forwarded_but_loopback_never_is(servers, worker):
     proxy, url = start_proxy(servers), worker.url.replace("127.0.0.1", "mcp.test")
     through = f" {IN_A_URL}@{proxy.place}/ "

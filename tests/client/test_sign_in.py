@@ -283,6 +283,7 @@ def test_a_remote_server_may_name_only_remote_https():
     assert fetcher.check("https://auth.example/token")
     for url in (
         *("http://auth.example/", "https://localhost/", "https://[::1]/", "http://127.0.0.1/"),
+        *("https://127.1/", "https://0.0.0.0/", "https://a.localhost./"),
         *("javascript:1", "https://a@auth.example/", "https://auth.example/\n", "https://a:b/"),
     ):
         with pytest.raises(OAuthFailure):

@@ -13,6 +13,7 @@ from ...concurrency import Backoff
 from ...heads import Headers
 from ...jsonrpc import Json, RpcError
 from ..http11 import HttpFailure, Origin
+from ..proxies import is_this_machine
 from ..retries import read_retry_after
 
 REQUEST_TIME = 15  # Seconds for one request, with its repeats.
@@ -64,6 +65,7 @@ def texts_in(document: Json, name: str) -> tuple[str, ...]:
 
 
 def is_loopback(url: str) -> bool:
+    """Whether plain HTTP is safe. Other spellings of this machine depend on the resolver."""
     host = urlsplit(url).hostname or ""
     try:
         return ipaddress.ip_address(host).is_loopback
@@ -76,6 +78,7 @@ class Fetcher:
 
     def __init__(self, server: Origin) -> None:
         self._server = server
+        self._is_remote = not is_this_machine(urlsplit(server.name).hostname or "")
 
     def check(self, url: str) -> str:
         """Return a URL that uses HTTPS. Only a server on loopback may name loopback, or use HTTP.
@@ -91,10 +94,9 @@ class Fetcher:
             is_valid = False
         if not is_valid or parts.scheme not in ("http", "https"):
             raise OAuthFailure(f"{url[:_LONGEST_CAUSE]!r} is not a valid HTTPS URL")
-        if not is_loopback(url):
-            if parts.scheme != "https":
-                raise OAuthFailure(f"OAuth needs HTTPS, which {url} does not use")
-        elif not is_loopback(self._server.name):
+        if parts.scheme != "https" and not is_loopback(url):
+            raise OAuthFailure(f"OAuth needs HTTPS, which {url} does not use")
+        if self._is_remote and is_this_machine(parts.hostname or ""):
             raise OAuthFailure(f"a remote server may not name {url}, which is on this machine")
         return url
 
