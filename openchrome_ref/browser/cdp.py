@@ -17,6 +17,7 @@ READ_SIZE = 1 << 16  # The capacity of a pipe.
 MAX_QUEUED = 10_000  # With this many commands unread, Chrome has stopped listening.
 MAX_COMMAND = 64 << 20  # Bytes. Chrome closes the connection on a command above 100 MiB.
 MAX_MESSAGE = 128 << 20  # Bytes kept of one message from Chrome, whose size a page can choose.
+EVENT_DROPPED = "Connection.eventDropped"  # An event of our own.
 
 CdpListener = Callable[["CdpSession", str, Json], None]
 
@@ -173,10 +174,16 @@ class CdpConnection:
                     self._route(message)
 
     def _drop(self, text: str) -> None:
-        """Drop a message that is truncated or too deep. If it is a reply, its command fails."""
+        """Drop a message that is truncated or too deep. If it is a reply, its command fails.
+
+        An event has lost its session's id, so every session is given its start.
+        """
         if reply := re.match(r'\{"id":([0-9]+)', text):
             for session in self._sessions.values():
                 session.on_reply(int(reply[1]), CdpError("its result is too large"))
+        else:
+            for session in list(self._sessions.values()):
+                session.on_event(EVENT_DROPPED, {"start": text[:200]})
 
     def _route(self, message: Json) -> None:
         session = self._sessions.get(message.get("sessionId"))

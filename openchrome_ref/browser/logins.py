@@ -1,16 +1,26 @@
 """Answering HTTP authentication for a tab. Chrome's own prompt would block all of its input."""
 
 import base64
+import re
 
 import attrs
 
 from ..jsonrpc import Json
-from .cdp import CdpSession
+from .cdp import EVENT_DROPPED, CdpSession
 from .page_text import quoted
 from .urls import origin_of
 
 MAX_ANSWERED = 100  # Requests that are remembered, to notice that the server has refused them.
 MAX_ORIGINS = 20
+# The kinds of request in which no script can send a file.
+_WITHOUT_UPLOADS = ("Document", "Font", "Image", "Media", "Script", "Stylesheet")
+_PAUSED_ID = re.compile(r'\{"method":"Fetch.requestPaused","params":\{"requestId":"([^"]+)"')
+
+
+def watch_for_challenges(session: CdpSession, *, except_uploads: bool = False) -> None:
+    """Chrome reports a challenge only for a request that it has paused, and has sent us whole."""
+    patterns = [{"resourceType": kind} for kind in _WITHOUT_UPLOADS] if except_uploads else [{}]
+    session.post("Fetch.enable", handleAuthRequests=True, patterns=patterns)
 
 
 @attrs.frozen
@@ -60,6 +70,8 @@ class Logins:
         if method == "Fetch.requestPaused":
             changes = self._replace_outdated_login(event["request"])
             session.post("Fetch.continueRequest", requestId=event["requestId"], **changes)
+        elif method == EVENT_DROPPED and (paused := _PAUSED_ID.match(event["start"])):
+            session.post("Fetch.continueRequest", requestId=paused[1])
         elif method == "Fetch.authRequired":
             answer = self._answer(event["requestId"], event["authChallenge"])
             session.post(

@@ -14,7 +14,7 @@ from .chrome import Chrome
 from .console_log import ConsoleLog
 from .emulation import Emulation
 from .frames import WORLD, Frames, javascript
-from .logins import Logins
+from .logins import Logins, watch_for_challenges
 from .network_log import NetworkLog
 from .page_state import ASKED_FOR_FILE, PageState, dialog_notice
 from .snapshots import LatestSnapshot
@@ -93,6 +93,7 @@ class Tab:
         self.changes = ChangeSignal()
         self.popups: list[Tab] = []  # Those opened since the last action began.
         self.gone: str | None = None  # The reason, once the tab is gone.
+        self._has_large_upload = False
         self._opener = opener
         self._on_change = on_change
         self._announced = self.page.url, self.page.title
@@ -121,8 +122,7 @@ class Tab:
         session.post("Log.enable")
         session.post("Runtime.addBinding", name="signal", executionContextName=WORLD)
         self.network.enable(session)
-        # Chrome reports a challenge only for a request that it has paused.
-        session.post("Fetch.enable", handleAuthRequests=True)
+        watch_for_challenges(session)
         session.post(
             "Target.setAutoAttach",
             autoAttach=True,
@@ -141,6 +141,9 @@ class Tab:
         match method:
             case "Page.frameNavigated":
                 self.frames.forget(event["frame"]["id"])
+                if self._has_large_upload and event["frame"]["id"] == self.target_id:
+                    self._has_large_upload = False
+                    watch_for_challenges(session)
             case "Page.frameAttached":
                 self._frame_ids.append(event["frameId"])
             case "Page.frameDetached":
@@ -225,6 +228,12 @@ class Tab:
     def opened_for_download(self, frame: str) -> bool:
         """Whether a frame is a popup of this tab that has no page. Chrome closes such a popup."""
         return any(each.target_id == frame and not each.page.navigations for each in self.popups)
+
+    def expect_large_upload(self, session: CdpSession) -> None:
+        """Until the page is left, keep Chrome from copying the bodies of its scripts' requests."""
+        self._has_large_upload = True
+        for each in {session, self.session}:
+            watch_for_challenges(each, except_uploads=True)
 
     def take_file_chooser(self) -> tuple[CdpSession, Json] | None:
         """The caller answers the chooser, so the action's result need not ask for a file."""

@@ -135,6 +135,9 @@ class Transfers:
             raise ToolError(f"Could not read {source}: {error.strerror}.") from None
         return size
 
+    def size_of_upload(self, folder: Path) -> int:
+        return self._uploads[folder]
+
     def remove_upload(self, folder: Path) -> None:
         del self._uploads[folder]
         shutil.rmtree(folder, ignore_errors=True)

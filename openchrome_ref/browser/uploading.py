@@ -10,6 +10,7 @@ from .input import Action, Gesture, Locator
 from .page_text import quoted
 
 CHOOSER_SECONDS = 2  # For a page to ask for a file after a click.
+LARGE_UPLOAD = 1 << 20  # Bytes.
 
 
 async def upload(act: Action, locate: Locator, files: list[tuple[str, Path]]) -> None:
@@ -22,6 +23,8 @@ async def upload(act: Action, locate: Locator, files: list[tuple[str, Path]]) ->
         transfers.remove_upload(folder)
         raise
     act.tab.transfers.keep_upload(folder)
+    if transfers.size_of_upload(folder) > LARGE_UPLOAD:
+        act.tab.expect_large_upload(session)
     names = ", ".join(quoted(name, 100) for name, _ in files)
     act.summarize(f"Chose {names} in {target}")
     await session.send("DOM.setFileInputFiles", files=list(map(str, copies)), backendNodeId=node_id)

@@ -10,6 +10,7 @@ import threading
 from pathlib import Path
 from types import SimpleNamespace
 
+import browsing
 import pytest
 import wire
 from browsing import KeyStore, Remote, Tab, browser_process, hosting, site
@@ -253,6 +254,53 @@ def test_a_form_sends_the_file_that_was_checked(server, site):
     (server.work / "a.txt").symlink_to(server.folder / "keys")
     tab.click("Send")
     assert "\r\n\r\nchecked\r\n" in site.heard()
+
+
+class Transferring(browsing.Handler):
+    """PUT answers with its body's size. /slow sends a part, and the rest at `server.gate`."""
+
+    def do_PUT(self):
+        self.answer(200, {}, str(len(self.rfile.read(int(self.headers["Content-Length"])))))
+
+    def do_GET(self):
+        if not self.path.startswith("/slow"):
+            return super().do_GET()
+        self.send_response(200)
+        self.send_header("Content-Disposition", "attachment; filename=slow.bin")
+        self.send_header("Content-Type", "application/x-unknown")
+        self.end_headers()
+        self.wfile.write(bytes(int(self.path.partition("?")[2])))
+        self.server.gate.wait(wire.PATIENCE)
+        self.wfile.write(b"end")
+
+
+@pytest.fixture
+def transferring(site):
+    site.RequestHandlerClass, site.gate = Transferring, threading.Event()
+    yield site
+    site.gate.set()
+
+
+def test_a_slow_download_is_announced_and_then_awaited(server, transferring):
+    html = "<a href=/slow?5000>Small</a> <a href=/slow?3000000>Endless</a>"
+    tab = server.host.open(transferring.page(html))
+    assert "--file-quota" in tab.click("Endless")
+    assert "still running" in tab.click("Small")
+    assert saved(server) == []
+    transferring.gate.set()
+    [download] = tab.json("wait_for", type="download")["downloads"]
+    assert Path(download["path"]).read_bytes() == bytes(5000) + b"end"
+
+
+def test_a_page_can_send_a_body_that_is_too_large_for_devtools(transferring, tmp_path):
+    with (tmp_path / "a.bin").open("wb") as file:
+        file.truncate(150 << 20)
+    with hosting(cwd=tmp_path) as host:
+        tab = host.open(transferring.page("<input id=a type=file>"))
+        put = "(await fetch('/', {method: 'PUT', body: BODY})).text()"
+        assert tab.js(put.replace("BODY", "new Uint8Array(20e6)")) == "20000000"
+        tab.call("file_upload", selector="#a", filePaths=["a.bin"])
+        assert tab.js(put.replace("BODY", "a.files[0]")) == str(150 << 20)
 
 
 def test_an_upload_that_cannot_be_done_names_its_cause(server, site):

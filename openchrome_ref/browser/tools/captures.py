@@ -194,6 +194,5 @@ def _describe_body(body: str | bytes | None, most_bytes: int, room: int) -> Json
         return {"omitted": "Chrome has not kept it"}
     if isinstance(body, bytes):
         return {"omitted": "binary", "bytes": len(body)}
-    text = safe_body(body)
-    shown = text[:room].encode(errors="replace")[:most_bytes].decode(errors="ignore")
-    return without_none(text=shown, cut=len(shown) < len(text) or None)
+    start = body[:room].encode(errors="replace")[:most_bytes].decode(errors="ignore")
+    return without_none(text=safe_body(start), cut=len(start) < len(body) or None)
