@@ -7,7 +7,6 @@ An upload is a copy, because Chrome reads it later and perhaps as another user.
 import os
 import secrets
 import shutil
-import uuid
 from pathlib import Path
 from typing import BinaryIO
 
@@ -93,7 +92,7 @@ class Transfers:
         self._path_of(download.guid).unlink(missing_ok=True)
 
     def _path_of(self, guid: str) -> Path:
-        return self._folder / "downloads" / str(uuid.UUID(guid))
+        return self._folder / "downloads" / Path(guid).name
 
     # Uploads
 

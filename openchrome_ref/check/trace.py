@@ -114,6 +114,8 @@ def _has_torn_line(path: str) -> bool:
 def _redact_strings(value: Any) -> Any:
     """Redact each string by itself, so that the line stays valid JSON."""
     if type(value) is dict:
+        if type(value.get("password")) is str:  # Such as the argument of `http_auth`.
+            value = value | {"password": "[hidden]"}
         return {redact(name): _redact_strings(member) for name, member in value.items()}
     if type(value) is list:
         return [_redact_strings(item) for item in value]

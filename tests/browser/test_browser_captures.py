@@ -8,7 +8,7 @@ import socket
 
 import browsing
 import pytest
-from browsing import Tab, host, shared_host, show, site
+from browsing import Tab, host, hosting, shared_host, show, site
 from wire import until
 
 from openchrome_ref.browser import recording, redaction
@@ -219,6 +219,13 @@ def test_a_login_is_asked_for_refused_given_changed_and_cleared(host, private):
     tab.call("http_auth", action="set", username="ada", password="hünter2")
     assert tab.json("page_reload")["status"] == 200
     assert "password" in tab.error("http_auth", action="set", username="ada")
+
+
+def test_a_password_stays_out_of_the_trace(tmp_path):
+    with hosting("--trace", tmp_path / "trace") as host:
+        host.open("about:blank").call("http_auth", action="set", username="ada", password="hunter2")
+    trace = (tmp_path / "trace").read_text()
+    assert '"ada"' in trace and "hunter2" not in trace
 
 
 def test_a_login_goes_only_to_the_site_that_the_caller_means(host, site, private):
