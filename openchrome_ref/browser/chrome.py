@@ -74,6 +74,13 @@ FLAGS = (
     "--enable-features=CDPScreenshotNewSurface",  # A screenshot waits for one frame fewer.
     "--disable-features=" + ",".join(DISABLED_FEATURES),
 )
+HEADLESS_FLAGS = (
+    "--headless",
+    "--mute-audio",
+    # Pages are told that there is a mouse, so that their hover styles apply.
+    "--blink-settings=primaryHoverType=2,availableHoverTypes=2,"
+    "primaryPointerType=4,availablePointerTypes=4",
+)
 TEMPORARY_PROFILE_FLAGS = (
     "--disable-component-extensions-with-background-pages",
     "--disable-extensions",
@@ -224,7 +231,7 @@ class Launcher:
             if not kept_profile:
                 flags += TEMPORARY_PROFILE_FLAGS
             if headless:
-                flags += "--headless", "--mute-audio"
+                flags += HEADLESS_FLAGS
             elif settings.window_size:
                 flags.append(f"--window-size={settings.window_size}")
             if not sandbox:

@@ -2,11 +2,16 @@
 
 import trio
 
+from ..jsonrpc import Json
 from . import waiting
 from .frames import FRAME_SECONDS, Document
 from .navigation import cause_of_failure
-from .page_state import dialog_notice
+from .network_log import LoggedRequest
+from .page_state import AWAITED_REQUESTS, dialog_notice
+from .page_text import one_line
 from .tab import Tab
+
+MAX_FAILURES = 3  # Exceptions in one result, and also failed requests.
 
 
 class Effects:
@@ -15,6 +20,7 @@ class Effects:
     def __init__(self, tab: Tab) -> None:
         self.events: list[str] = []
         self.changes: list[str] = []
+        self._notes: list[str] = []  # What the documents say of events, such as a form's refusal.
         self._tab = tab
         self._watched: list[Document] = []
         self._url_before = tab.page.url
@@ -52,6 +58,16 @@ class Effects:
     def add_event(self, line: str) -> None:
         self.events.append(line)
 
+    async def may_have_heard_input(self, point: Json | None) -> bool:
+        """Return False only if every watched document says that no input has reached it."""
+        for document in self._watched:
+            heard = True
+            with waiting.unless_leaving(self._tab, document):
+                heard = await document.call("mayHaveHeardInput", point)
+            if heard:
+                return True
+        return not self._watched
+
     async def settle(self, most_ms: float) -> None:
         """Wait for what the input set off, but no longer than `most_ms`. Then describe it."""
         page = self._tab.page
@@ -60,12 +76,12 @@ class Effects:
                 await self._tab.changes.until(self._is_idle)
                 got_response = page.finished_requests != self._finished_requests
                 self._finished_requests = page.finished_requests
-                await self._collect_changes("changesOnceQuiet", most_ms, got_response)
+                await self._collect_changes("reportOnceQuiet", most_ms, got_response)
                 if self._is_idle() and page.finished_requests == self._finished_requests:
                     break
         if deadline.cancelled_caught:
             with trio.move_on_after(FRAME_SECONDS):
-                await self._collect_changes("changes")
+                await self._collect_changes("report")
         page.end_action()
         self._describe_events()
 
@@ -76,11 +92,12 @@ class Effects:
         return all(map(_has_arrived, self._tab.popups))
 
     async def _collect_changes(self, function: str, *args: object) -> None:
-        self.changes = []
+        self.changes, self._notes = [], []
         for document in self._watched:
             with waiting.unless_leaving(self._tab, document):
-                lines = await document.call(function, *args)
-                self.changes += map(document.show, lines)
+                report = await document.call(function, *args)
+                self.changes += map(document.show, report["changes"])
+                self._notes += map(document.show, report["notes"])
 
     def _describe_events(self) -> None:
         page = self._tab.page
@@ -92,7 +109,8 @@ class Effects:
         if page.stage == "started":
             self.events.append("A page is still loading.")
         self.events += [_describe_popup(popup) for popup in self._tab.popups if not popup.gone]
-        self.events += page.notes
+        self.events += dict.fromkeys(page.notes + self._notes)
+        self.events += _describe_failures(self._tab)
         if page.requests and page.stage != "started":
             self.events.append(f"Requests still running: {len(page.requests)}.")
 
@@ -102,8 +120,33 @@ class Effects:
         if not self._watched or self._watched[0].alive:
             return ""
         if page.failure:
-            return f" ({cause_of_failure(self._tab, page.failure)})"
+            return f" ({cause_of_failure(self._tab, page.failure, page.url)})"
         return f" (HTTP {page.status})" if page.status else ""
+
+
+def _describe_failures(tab: Tab) -> list[str]:
+    """Return a line for each uncaught exception and each failed request, without repeats."""
+    without_stacks = (each.text.partition("\n    at ")[0] for each in tab.console.exceptions)
+    thrown = [f"The page threw: {one_line(text, 300)}" for text in without_stacks]
+    failed = [
+        _describe_request(tab, request)
+        for request in tab.network.failures
+        if request.type in AWAITED_REQUESTS and not _is_main_document(tab, request)
+    ]
+    return [*dict.fromkeys(thrown)][:MAX_FAILURES] + [*dict.fromkeys(failed)][:MAX_FAILURES]
+
+
+def _is_main_document(tab: Tab, request: LoggedRequest) -> bool:
+    """The line about the navigation has the outcome of this request."""
+    return request.type == "Document" and request.frame == tab.target_id
+
+
+def _describe_request(tab: Tab, request: LoggedRequest) -> str:
+    if (request.status or 0) >= 400:
+        cause = f"HTTP {request.status}"
+    else:
+        cause = str(cause_of_failure(tab, request.error or "", request.url))
+    return f"Request failed: {one_line(f'{request.method} {request.url}', 300)} ({cause})"
 
 
 def _has_arrived(popup: Tab) -> bool:
@@ -115,7 +158,7 @@ def _describe_popup(popup: Tab) -> str:
     page = popup.page
     line = f"New tab {popup.id}: {page.url}"
     if page.failure:
-        line += f" ({cause_of_failure(popup, page.failure)})"
+        line += f" ({cause_of_failure(popup, page.failure, page.url)})"
     if page.dialog:
         line += f" {dialog_notice(page.dialog)}"
     return line

@@ -12,6 +12,7 @@ import trio
 from ..handler import ToolError
 from ..jsonrpc import Json
 from .cdp import CdpError, CdpSession
+from .click_listeners import ClickListeners
 from .page_text import escape_marks, quoted, sanitize
 
 FRAME_SECONDS = 3  # A frame that hangs must not hold up the rest of its page.
@@ -19,13 +20,11 @@ MAX_DOCUMENTS = 50  # In one tab.
 MAX_MARKUP = 20_000_000  # Characters.
 MAX_REFS = 200_000  # In one tab. The oldest become stale.
 
-WORLD = "openchrome"  # The name of the isolated world.
-
 # These files of `js/` form one script, in this order.
 SCRIPT_PARTS = (
-    *("dom", "refs", "aria", "timing", "selectors"),
-    *("outline", "markdown", "find", "page"),
-    *("aim", "changes", "fields", "select"),
+    *("dom", "refs", "aria", "names", "reach", "editors", "timing", "selectors"),
+    *("tables", "outline", "markdown", "find", "page"),
+    *("aim", "delta", "changes", "fields", "select", "combobox", "refuse_other_schemes"),
     *("contents", "targets", "signals"),
 )
 _REF_MARK = re.compile("\x01(ref_|)([0-9]+)\x02")
@@ -170,7 +169,7 @@ class Frames:
             frame_elements = []
             with trio.move_on_after(FRAME_SECONDS if document.parent else float("inf")):
                 try:
-                    await self.find_closed_roots(document)
+                    await self.prepare_for_reading(document, with_listeners=False)
                     answers.append((document, await document.call(name, *args)))
                     frame_elements = await document.call("frames")
                 except CdpError:
@@ -181,13 +180,16 @@ class Frames:
                     documents.append(child)
         return answers
 
-    async def find_closed_roots(self, document: "Document") -> None:
-        """Prepare a document for reading. This fetches its markup, unless that could be too long.
+    async def prepare_for_reading(self, document: "Document", *, with_listeners: bool) -> None:
+        """Tell the script what only DevTools can see, unless the markup could be too long.
 
         An attached Chrome fails to deliver a very long message over its WebSocket.
         """
         if not self._limits_markup or await document.call("markupLength") < MAX_MARKUP:
-            await document.find_closed_roots()
+            async with trio.open_nursery() as nursery:
+                if with_listeners:
+                    nursery.start_soon(document.find_click_listeners)
+                await document.find_closed_roots()
 
     async def _install(
         self, frame: str, parent: "Document | None", frame_element: int
@@ -220,13 +222,17 @@ class Document:
         self.parent = parent
         self.frame_element = frame_element  # The parent's number for the element of this frame.
         self.alive = True
+        # In its parent's world, a node could get the parent's prototypes, and fail `instanceof`.
+        self._world: str = f"{parent._world}/frame" if parent else "openchrome"
         self._refs = refs
+        self._click_listeners = ClickListeners(self)
         self._context_id = 0
         self._script_id = self._node_id = ""  # DevTools' object ids.
 
     async def install(self) -> None:
         send = self.session.send
-        world = await send("Page.createIsolatedWorld", frameId=self.frame, worldName=WORLD)
+        self.session.post("Runtime.addBinding", name="signal", executionContextName=self._world)
+        world = await send("Page.createIsolatedWorld", frameId=self.frame, worldName=self._world)
         self._context_id = world["executionContextId"]
         script = await send("Runtime.evaluate", expression=_script(), contextId=self._context_id)
         node = await send("Runtime.evaluate", expression="document", contextId=self._context_id)
@@ -273,6 +279,9 @@ class Document:
         described = await self.session.send("DOM.describeNode", objectId=element["objectId"])
         return dict(described["node"])
 
+    async def find_click_listeners(self) -> None:
+        await self._click_listeners.refresh(self._node_id)
+
     async def find_closed_roots(self) -> None:
         """Give the script the closed shadow roots, which only DevTools can see.
 
@@ -287,20 +296,26 @@ class Document:
                 await self._add_closed_roots()
 
     async def _add_closed_roots(self) -> None:
-        send = self.session.send
-        tree = await send("DOM.describeNode", objectId=self._node_id, depth=-1, pierce=True)
+        tree = await self.session.send(
+            "DOM.describeNode", objectId=self._node_id, depth=-1, pierce=True
+        )
         nodes = [tree["node"]]
         for node in nodes:
             nodes += node.get("children", []) + node.get("shadowRoots", [])
             if node.get("shadowRootType") == "closed":
-                root = await send(
-                    "DOM.resolveNode",
-                    backendNodeId=node["backendNodeId"],
-                    executionContextId=self._context_id,
-                )
-                invocation = self._invocation("addClosedRoot", ())
-                invocation["arguments"].append({"objectId": root["object"]["objectId"]})
+                await self.pass_node("addClosedRoot", node["backendNodeId"])
+
+    async def pass_node(self, name: str, node_id: int) -> None:
+        """Call a function of the script with DevTools' id of a node, and with that node."""
+        with suppress(CdpError):  # The node may be gone.
+            reply = await self.session.send(
+                "DOM.resolveNode", backendNodeId=node_id, executionContextId=self._context_id
+            )
+            if handle := reply["object"].get("objectId"):
+                invocation = self._invocation(name, (node_id,))
+                invocation["arguments"].append({"objectId": handle})
                 self.session.post("Runtime.callFunctionOn", **invocation)
+                self.session.post("Runtime.releaseObject", objectId=handle)
 
     def show(self, text: str) -> str:
         """Return the script's text with the page's imitations escaped and its marks written out."""
@@ -321,5 +336,6 @@ class Document:
 def _result(reply: Json) -> Json:
     result: Json = reply["result"]
     if "exceptionDetails" in reply:
-        raise CdpError(f"The page could not be read: {quoted(result.get('description', ''))}")
+        cause = result.get("description") or reply["exceptionDetails"]["text"]
+        raise CdpError(f"The page could not be read: {quoted(cause)}")
     return result

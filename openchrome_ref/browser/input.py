@@ -9,7 +9,7 @@ import trio
 
 from ..handler import ToolError
 from ..jsonrpc import Json
-from . import reading, waiting
+from . import keyboard, reading, waiting
 from .cdp import CdpError
 from .effects import Effects
 from .frames import Document, Element
@@ -20,6 +20,11 @@ READY_MS = 5000  # The time that an element gets to become ready.
 POLL_MS = 200
 SETTLE_MS = 500
 MAX_ANSWER = 1_000_000  # Characters for a prompt. The page chooses the default answer.
+
+NEVER_ARRIVED = (
+    "The input never reached the page. A prompt of Chrome's own may be blocking the tab, such as "
+    "one for a login or for sharing the screen. Open the page in a new tab."
+)
 
 T = TypeVar("T")
 Locator = Callable[[], Awaitable[Element]]  # It is called again for each attempt.
@@ -178,9 +183,13 @@ class Action:
             await self._send_gesture(aimed["x"], aimed["y"], gesture)
             for document in documents:
                 with waiting.unless_leaving(self.tab, document):
-                    if why := await document.call("missed"):
+                    target = element.number if document is element.document else None
+                    outcome = await document.call("endGuard", target)
+                    if why := outcome["missed"]:
                         self.summary = ""
                         raise NotReady(f"{aimed['name']} is not ready: {document.show(why)}")
+                    if not outcome["arrived"]:
+                        raise ToolError(NEVER_ARRIVED)
 
         await self._retry_until_ready(attempt)
 
@@ -188,15 +197,22 @@ class Action:
         await self._prepare_point(x, y)
         self.summary = summary
         await self._send_gesture(x, y, gesture)
+        await self._check_arrival({"x": x, "y": y})
 
     async def scroll(self, x: float, y: float, right: float, down: float, summary: str) -> None:
         await self._prepare_point(x, y)
         main = await self.tab.frames.main()
         self.summary = summary
         wheel = {"type": "mouseWheel", "x": x, "y": y, "deltaX": right, "deltaY": down}
-        await self.send("Input.dispatchMouseEvent", [wheel])
+        await self.send("Input.dispatchMouseEvent", [{"type": "mouseMoved", "x": x, "y": y}, wheel])
         with waiting.unless_leaving(self.tab, main):
             await main.call("nextFrame")  # The page gets the scroll event one frame later.
+        await self._check_arrival({"x": x, "y": y})
+
+    async def _check_arrival(self, point: Json | None) -> None:
+        """Raise ToolError if no document has had input. Chrome drops it while it shows a prompt."""
+        if not await self.effects.may_have_heard_input(point):
+            raise ToolError(NEVER_ARRIVED)
 
     async def _prepare_point(self, x: float, y: float) -> None:
         await self.check_in_viewport(x, y)
@@ -254,6 +270,14 @@ class Action:
         """Send the events key by key, because one key may move the focus for the next."""
         for start in range(0, len(key_events), 2):
             await self.send("Input.dispatchKeyEvent", key_events[start : start + 2])
+        await self._check_arrival(None)
+
+    async def insert_text(self, text: str) -> None:
+        """Replace the selection in the field that has the focus."""
+        if text:
+            await self.send("Input.insertText", [{"text": text}])
+        else:
+            await self.press(keyboard.chords("Delete"))
 
     async def answer_dialog(self, *, accept: bool, text: str | None) -> None:
         page = self.tab.page

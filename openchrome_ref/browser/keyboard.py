@@ -7,7 +7,8 @@ from ..handler import ToolError
 from ..jsonrpc import Json
 
 MODIFIERS = {"Alt": 1, "Control": 2, "Meta": 4, "Shift": 8}
-ADD_TO_SELECTION = MODIFIERS["Meta" if sys.platform == "darwin" else "Control"]
+SHORTCUT_KEY = "Meta" if sys.platform == "darwin" else "Control"
+ADD_TO_SELECTION = MODIFIERS[SHORTCUT_KEY]
 ALIASES = {
     "ctrl": "Control", "cmd": "Meta", "command": "Meta", "super": "Meta", "win": "Meta",
     "option": "Alt", "return": "Enter", "esc": "Escape", "del": "Delete", "space": " ",

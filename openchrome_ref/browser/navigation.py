@@ -15,6 +15,8 @@ DIRECTIONS = {"back": -1, "forward": 1}
 RELOAD, RELOAD_WITHOUT_CACHE = "reload", "reload without cache"
 LOAD_SECONDS = 3  # For a parsed page's images and frames. A slow one must not stop the work.
 FETCH_SECONDS = 1  # For the data that a loaded page fetches, which may be a long poll.
+BLANK_SECONDS = 5  # For an app that shows nothing until its scripts have arrived.
+PAUSE_MS = 50  # In which such an app makes its next request, if it has one.
 MAX_SCRIPT_REDIRECTS = 5
 # Chrome reports an error status with an empty body as this failure, but it is a response.
 EMPTY_ERROR_RESPONSE = "net::ERR_HTTP_RESPONSE_CODE_FAILURE"
@@ -32,7 +34,7 @@ async def navigate(tab: Tab, destination: str) -> Json:
     try:
         async with tab.turn():
             await _load(tab, destination)
-            summary = await reading.summarize(tab)
+            summary = await _summarize_once_drawn(tab)
     except DownloadBegan:
         return {"url": page.url, "title": page.title, "message": NOT_A_PAGE}
     except TabInterrupted as interruption:
@@ -53,10 +55,10 @@ async def navigate(tab: Tab, destination: str) -> Json:
     }
 
 
-def cause_of_failure(tab: Tab, failure: str) -> HostRefused | str:
-    """Return why the tab's page did not load. Only the proxy knows why a connection failed."""
+def cause_of_failure(tab: Tab, failure: str, url: str) -> HostRefused | str:
+    """Return why a URL did not load. Only the proxy knows why a connection failed."""
     if tab.chrome.proxy and failure.startswith("net::ERR_SOCKS_"):
-        return tab.chrome.proxy.failure_of(tab.page.url) or failure
+        return tab.chrome.proxy.failure_of(url) or failure
     return failure
 
 
@@ -69,15 +71,16 @@ async def _load(tab: Tab, destination: str) -> None:
     navigations = page.navigations
     if destination in (RELOAD, RELOAD_WITHOUT_CACHE):
         await tab.session.send("Page.reload", ignoreCache=destination == RELOAD_WITHOUT_CACHE)
+        await tab.changes.until(lambda: page.navigations != navigations)
     elif destination in DIRECTIONS:
-        await _start_in_history(tab, destination)
+        await _go_in_history(tab, destination)
     else:
         await _start_at_url(tab, destination)
-    await tab.changes.until(lambda: page.navigations != navigations)
+        await tab.changes.until(lambda: page.navigations != navigations)
     await _until_usable(tab)
     page.mark_navigations_reported()
     if page.failure and page.failure != EMPTY_ERROR_RESPONSE:
-        raise _load_error(page.url, cause_of_failure(tab, page.failure))
+        raise _load_error(page.url, cause_of_failure(tab, page.failure, page.url))
 
 
 async def _start_at_url(tab: Tab, url: str) -> None:
@@ -95,14 +98,27 @@ async def _start_at_url(tab: Tab, url: str) -> None:
         tab.page.set_failure(reply["errorText"])
 
 
-async def _start_in_history(tab: Tab, direction: str) -> None:
+async def _go_in_history(tab: Tab, direction: str) -> None:
     history = await tab.session.send("Page.getNavigationHistory")
     index = history["currentIndex"] + DIRECTIONS[direction]
     if not 0 <= index < len(history["entries"]):
         raise ToolError(f"There is no page to go {direction} to.")
     entry = history["entries"][index]
     checked_url(entry["url"], tab.chrome.devtools_port)
+    page = tab.page
+    navigations, frame_navigations = page.navigations, page.frame_navigations
     await tab.session.send("Page.navigateToHistoryEntry", entryId=entry["id"])
+    if entry["url"] == history["entries"][history["currentIndex"]]["url"]:
+        # The entry may be a frame's. If that frame is gone, nothing navigates at all.
+        with trio.move_on_after(LOAD_SECONDS):
+            await tab.changes.until(
+                lambda: (
+                    page.navigations != navigations or page.frame_navigations != frame_navigations
+                )
+            )
+        if page.stage != "started":
+            return
+    await tab.changes.until(lambda: page.navigations != navigations)
 
 
 async def _until_usable(tab: Tab) -> None:
@@ -116,6 +132,21 @@ async def _until_usable(tab: Tab) -> None:
             await tab.changes.until(lambda: not page.requests and page.stage != "requested")
         if page.stage != "started":
             return
+
+
+async def _summarize_once_drawn(tab: Tab) -> Json:
+    """Describe the page. While it is blank, wait for the scripts that one another import."""
+    page = tab.page
+    summary = await reading.summarize(tab)
+    with trio.move_on_after(BLANK_SECONDS):
+        while summary["isBlankApp"]:
+            finished_before = page.finished_requests
+            await tab.changes.until(lambda: not page.requests)
+            await waiting.next_change(tab, PAUSE_MS)
+            summary = await reading.summarize(tab)
+            if not page.requests and page.finished_requests == finished_before:
+                break
+    return summary
 
 
 def _load_error(url: str, cause: HostRefused | str) -> ToolError:

@@ -9,6 +9,8 @@ from .urls import shown_url
 MAX_REQUESTS = 1000  # Followed at once.
 MAX_TITLE = 300  # Characters.
 MAX_NOTES = 5
+# The requests whose answers a page shows or runs. Others, such as images, are not waited for.
+AWAITED_REQUESTS = ("Document", "Fetch", "XHR", "Script", "Stylesheet")
 PAGE_SCHEMES = ("http:", "https:", "about:", "blob:", "data:", "javascript:")
 ASKED_FOR_FILE = "The page asked for a file. Use file_upload on the element that you clicked."
 
@@ -25,6 +27,7 @@ class PageState:
         self.title = ""
         self.stage: Stage = "loaded"
         self.navigations = 0
+        self.frame_navigations = 0  # Of the frames inside the page.
         self.status: int | None = None  # Of the document's HTTP response.
         self.failure: str | None = None  # Chrome's name for the document's network error.
         self.dialog: Json | None = None
@@ -74,7 +77,7 @@ class PageState:
         """Apply one of Chrome's events. Return whether it was of interest."""
         is_main = event.get("frameId", event.get("frame", {}).get("id")) == self._main_frame
         match method:
-            case "Network.requestWillBeSent" if event.get("type") in ("Fetch", "XHR", "Document"):
+            case "Network.requestWillBeSent" if event.get("type") in AWAITED_REQUESTS:
                 self._on_request(event, is_main)
             case "Network.responseReceived" if is_main and event["type"] == "Document":
                 self.status, self.failure = event["response"]["status"], None
@@ -89,6 +92,8 @@ class PageState:
             case "Page.navigatedWithinDocument" if is_main:
                 self.navigations += 1
                 self.url = shown_url(event["url"])
+            case "Page.frameNavigated" | "Page.navigatedWithinDocument":
+                self.frame_navigations += 1
             case "Page.domContentEventFired" if from_main_process and self.stage == "started":
                 self.stage = "parsed"
             case "Page.frameStoppedLoading" if is_main:
@@ -119,6 +124,8 @@ class PageState:
         self.dialog = None
 
     def _on_request(self, event: Json, is_main: bool) -> None:
+        if event["type"] == "Script" and not event["loaderId"]:
+            return  # It is a worker's script, whose end Chrome tells only to the worker's session.
         is_document = event["type"] == "Document"
         if len(self.requests) < MAX_REQUESTS:
             self.requests[event["requestId"]] = event.get("frameId", "") if is_document else ""

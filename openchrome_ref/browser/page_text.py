@@ -20,7 +20,7 @@ MASK = "********"
 # An index inside a word, as in `?ids[0]=1`, does not look like a mark and stays as it is.
 _IMITATION = re.compile(
     r"\[(?:(?:ref_|node_|el_)\d+|page_stats|DOM Delta|via ref)\]|★"
-    r"|\[(?<![\w\]]\[)\d+\]|\[\d+\](?=[<\s])"
+    r"|\[(?:(?<![\w\])]\[)|(?<=\\[nt]\[))\d+\]|\[\d+\](?=<[a-zA-Z][\w-]*(?:/>| [\w-]+[=/]))"
     r"|cursor=(?<![\w?&]cursor=)|Page (?:URL|Title|Mode):|Captured At:"
 )
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -34,6 +34,14 @@ def escape_marks(text: str) -> str:
 def _escape(imitation: re.Match[str]) -> str:
     mark = imitation[0]
     return "☆" if mark == "★" else f"{mark[:-1]}\\{mark[-1]}"
+
+
+def restore_marks(text: str, original: str) -> str:
+    """Undo `escape_marks` in an edited copy of `original`, where that is free of doubt."""
+    for imitation in {match[0]: match for match in _IMITATION.finditer(original)}.values():
+        if (escaped := _escape(imitation)) not in original:
+            text = text.replace(escaped, imitation[0])
+    return text
 
 
 def sanitize(text: str) -> str:

@@ -67,7 +67,7 @@ async def read_page(tab: Tab, options: ReadOptions, ref: str | None) -> str:
 
 async def _read_document(tab: Tab, document: Document, options: ReadOptions) -> str:
     """Return a document's text, with the text of each frame in place of the frame's mark."""
-    await tab.frames.find_closed_roots(document)
+    await tab.frames.prepare_for_reading(document, with_listeners=options.mode != "markdown")
     answer = await document.call("read", attrs.asdict(options), MAX_PAGE)
     own_text = document.show(answer["text"]) + (CUT_NOTICE if answer["cut"] else "")
     if "\x04" not in own_text:

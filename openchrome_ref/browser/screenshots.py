@@ -49,10 +49,22 @@ async def take(
                 f"Cut to {width}x{height} of {area['width']:.0f}x{area['height']:.0f} pixels. "
                 "Use clip for the rest."
             )
+        elif full_page and not clip:
+            cut_notice = await _inner_scroller_notice(tab)
         return Screenshot(data, width, height, cut_notice)
 
     async with tab.turn():
         return await waiting.retry_on_navigation(tab, attempt)
+
+
+async def _inner_scroller_notice(tab: Tab) -> str | None:
+    document = await tab.frames.main()
+    if not (scroller := await document.call("innerScroller")):
+        return None
+    return (
+        f"{scroller['hidden']} more pixels lie in the scrolling {document.show(scroller['name'])}. "
+        "Scroll it with computer for the rest."
+    )
 
 
 async def _measure(tab: Tab, full_page: bool) -> tuple[Json, float]:

@@ -29,12 +29,14 @@ async def evaluate(tab: Tab, code: str) -> str:
     """Run code as Chrome's console would, and return its last value as text."""
     with _releasing_objects(tab):
         try:
-            result = await _run(tab, "Runtime.evaluate", expression=code, replMode=True)
+            result = await _run(
+                tab, "Runtime.evaluate", expression=code, replMode=True, userGesture=True
+            )
         except ScriptError as error:
             if not str(error).endswith("SyntaxError: Illegal return statement"):
                 raise
             as_function = f"(async () => {{\n{code}\n}})()"
-            result = await _run(tab, "Runtime.evaluate", expression=as_function)
+            result = await _run(tab, "Runtime.evaluate", expression=as_function, userGesture=True)
         if result["type"] in ("object", "function") and "objectId" in result:
             result = await _run(
                 tab,

@@ -13,7 +13,7 @@ from .cdp import CdpError, CdpSession
 from .chrome import Chrome
 from .console_log import ConsoleLog
 from .emulation import Emulation
-from .frames import WORLD, Frames, javascript
+from .frames import Frames, javascript
 from .logins import Logins, watch_for_challenges
 from .network_log import NetworkLog
 from .page_state import ASKED_FOR_FILE, PageState, dialog_notice
@@ -106,6 +106,9 @@ class Tab:
     def start(self) -> None:
         """Configure the target, which Chrome has paused, and let it run."""
         self.emulation.start()
+        if self.chrome.headless:
+            # Nobody could answer the prompt for a passkey, which blocks all input to the page.
+            self.session.post("WebAuthn.enable", enableUI=False)
         self.session.post("Emulation.setFocusEmulationEnabled", enabled=True)
         self._start_frame(self.session)
 
@@ -120,7 +123,6 @@ class Tab:
             )
         session.post("Runtime.enable")
         session.post("Log.enable")
-        session.post("Runtime.addBinding", name="signal", executionContextName=WORLD)
         self.network.enable(session)
         watch_for_challenges(session)
         session.post(

@@ -32,11 +32,11 @@ async def retry_on_navigation(tab: Tab, work: Callable[[], Awaitable[T]]) -> T:
         try:
             return await work()
         except CdpError:
-            if not await _navigates_soon(tab, navigations):
+            if not await navigates_soon(tab, navigations):
                 raise
 
 
-async def _navigates_soon(tab: Tab, navigations: int) -> bool:
+async def navigates_soon(tab: Tab, navigations: int) -> bool:
     with trio.move_on_after(EVENT_SECONDS):
         await tab.changes.until(lambda: tab.page.navigations != navigations)
     return tab.page.navigations != navigations

@@ -122,7 +122,7 @@ def test_dom_mode(show):
         '  [3]<input id="n" label="Name" value="Ada"/> ★',
         '  [4]<input type="checkbox" label="Gift" checked/> ★',
         '  [5]<select label="Size" value="M" options="S | M"/> ★',
-        "  [6]<button disabled/>Send ★",
+        "  [6]<button disabled/>Send",
         '[7]<a href="/help"/>Help ★',
         "[8]<summary collapsed/>More ★",
     ]

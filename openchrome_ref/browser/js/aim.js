@@ -36,7 +36,17 @@ function hits(el, x, y) {
   const hit = under(x, y);
   // For text in a slot, Chrome reports the shadow host as the hit.
   if (hit && hit === el.getRootNode().host) return el.querySelector("slot") !== null;
-  return [...ancestry(hit)].some((up) => up === el || up.control === el);
+  const shown = surface(el);
+  if (ancestry(hit).some((up) => up === el || up === shown || up.control === el)) return true;
+  return !!hit && isDecorationOf(el, hit);
+}
+
+/** Whether `hit` is part of a field's own widget, such as a placeholder that is drawn over it. */
+function isDecorationOf(el, hit) {
+  const [, wrapper] = ancestry(el);
+  if (!is(el, "input, select, textarea") || is(wrapper, "body, form")) return false;
+  const isCompact = (part) => part.offsetHeight <= 3 * el.offsetHeight;
+  return within(hit, wrapper) && [wrapper, hit].every(isCompact) && !closest(hit, HOLDS_MORE);
 }
 
 // Each check of readiness returns a point, or `why` the element is not ready.
@@ -53,7 +63,7 @@ function covered(x, y) {
 
 function spot(el) {
   let miss;
-  for (const rect of surface(el).getClientRects()) {
+  for (const rect of rectsOf(surface(el))) {
     const left = Math.max(rect.left, 0);
     const width = Math.min(rect.right, innerWidth) - left;
     const top = Math.max(rect.top, 0);
@@ -64,6 +74,7 @@ function spot(el) {
       miss ??= point;
     }
   }
+  if (miss && ignoresPointer(surface(el))) return { why: "it ignores the pointer" };
   return covered(miss?.x ?? -1, miss?.y ?? -1);
 }
 
@@ -90,20 +101,29 @@ async function still(el) {
 
 function whyUnusable(el, mustBeEnabled) {
   if (!visible(surface(el))) return "it is not visible";
+  if (mustBeEnabled && ancestry(el).some((up) => is(up, "[inert]")) && inertTest()(el))
+    return "it is inert";
   return mustBeEnabled && disabled(el) ? "it is disabled" : null;
 }
 
 async function readiness(el, { enabled, scroll }) {
   let why = whyUnusable(el, enabled);
   if (why) return { why };
-  if (scroll || spot(el).why)
-    surface(el).scrollIntoView({ block: "center", inline: "center", behavior: "instant" });
+  if (scroll || spot(el).why) {
+    const box = boxOf(surface(el));
+    box.scrollIntoView({ block: "center", inline: "center", behavior: "instant" });
+  }
   if (!(await still(surface(el)))) return { why: "it keeps moving" };
   why = whyUnusable(el, enabled);
   return why ? { why } : spot(el);
 }
 
 async function aim(n, options) {
+  const dropdown = dropdownOf(element(n));
+  if (dropdown) {
+    const option = quote(optionLabel(element(n)));
+    throw new Refusal(`${option} is an option of ${describe(dropdown)}. Choose it with form_input.`);
+  }
   const point = await readiness(element(n), options);
   return { ...point, name: describe(element(n)) };
 }
@@ -150,9 +170,10 @@ Object.assign(api, {
   aimThrough,
   pointFromFrame,
   guard,
-  /** End the guard. If it cancelled the click, return why. */
-  missed() {
+  /** End the guard. Say why it cancelled the click, if it did, and whether the click arrived. */
+  endGuard(n) {
     unguard();
-    return missed;
+    const target = numbered.get(n)?.el;
+    return { missed, arrived: !target || isFrame(target) || (recording?.heardInput ?? true) };
   },
 });

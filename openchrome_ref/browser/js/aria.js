@@ -1,4 +1,4 @@
-// An element's role, name, value and states: the common parts of ARIA in HTML and of accname.
+// An element's role, value and states: the common parts of ARIA in HTML.
 
 const TAG_ROLES = new Map(
   Object.entries({
@@ -9,7 +9,6 @@ const TAG_ROLES = new Map(
     fieldset: "group",
     footer: "contentinfo",
     form: "form",
-    frame: "iframe",
     header: "banner",
     h1: "heading",
     h2: "heading",
@@ -17,7 +16,6 @@ const TAG_ROLES = new Map(
     h4: "heading",
     h5: "heading",
     h6: "heading",
-    iframe: "iframe",
     img: "image",
     canvas: "image",
     main: "main",
@@ -50,6 +48,8 @@ const CONTROLS = new Set([
   ...TOGGLES,
   ...words("button link menuitem option tab treeitem"),
 ]);
+const PARTLY_DRAWN = "partial: the keys ctrl+a ctrl+c give the whole text";
+const PICTURES = "img, svg, canvas, video";
 const UNSEEN = words("script style noscript template head datalist title desc");
 
 function role(el) {
@@ -57,112 +57,104 @@ function role(el) {
   if (given && given !== "none" && given !== "presentation") return given;
   const name = tag(el);
   if (name === "a") return el.hasAttribute("href") ? "link" : "";
+  if (name === "input" && el.list && !INPUT_ROLES[el.type]) return "combobox";
   if (name === "input") return INPUT_ROLES[el.type] ?? "textbox";
   if (name === "select") return el.multiple || el.size > 1 ? "listbox" : "combobox";
   if ((name === "body" || attr(el, "contenteditable") !== null) && el.isContentEditable)
     return "textbox";
-  return TAG_ROLES.get(name) ?? "";
+  return TAG_ROLES.get(name) ?? (isFrame(el) ? "iframe" : "");
 }
+
+/** Whether a role that is no control's gets a line of its own. */
+const isLandmark = (kind) => !!kind && !/^(row|rowgroup|listitem|.*cell|.*header)$/.test(kind);
+
+// The elements to which a script has added a listener for clicks. Only DevTools can list them.
+const listening = new Map(); // By DevTools' id of the node.
+let clickListeners = new Set();
+
+Object.assign(api, {
+  addClickListener(id, node) {
+    listening.set(id, node);
+  },
+  keepClickListeners(ids) {
+    const kept = new Set(ids);
+    for (const id of listening.keys()) if (!kept.has(id)) listening.delete(id);
+    clickListeners = new Set(listening.values());
+  },
+});
 
 /** Whether an element with no role of its own looks as if it takes clicks. */
 function clickable(el, style) {
   if (tag(el) === "label" && el.control) return false;
   if (attr(el, "onclick") !== null || parseInt(attr(el, "tabindex")) >= 0) return true;
+  // A listener on a container is there for the elements inside it.
+  if (clickListeners.has(el) && !is(el, "html, body") && holdsOnlyWords(el)) return true;
   if (style.cursor !== "pointer") return false;
   const [, parent] = ancestry(el);
   return !parent || getComputedStyle(parent).cursor !== "pointer";
 }
 
-const isInline = (style) => style.display === "inline" || style.display === "contents";
+const hasPicture = (el) =>
+  is(el, PICTURES) ||
+  getComputedStyle(el).backgroundImage !== "none" ||
+  ["::before", "::after"].some((part) => /"[^"]|url/.test(getComputedStyle(el, part).content));
 
-function rawText(el, style, skip) {
-  if (tag(el) === "img") return ` ${el.alt} `;
-  if (tag(el) === "br") return " ";
-  let text = "";
-  for (const node of children(el)) {
-    if (node instanceof Text) text += style.visibility === "visible" ? node.data : "";
-    if (!(node instanceof Element) || node === skip || UNSEEN.has(tag(node))) continue;
-    const inner = getComputedStyle(node);
-    if (inner.display === "none") continue;
-    const part = rawText(node, inner, skip);
-    text += isInline(inner) ? part : ` ${part} `;
-  }
-  return text;
+/** Whether a clickable element needs no ref: it only wraps one control, or it shows nothing. */
+function isSpare(el) {
+  if (attr(el, "onclick") !== null || label(el)) return false;
+  const inner = [el, ...el.querySelectorAll("*")];
+  const controls = inner.filter((each) => CONTROLS.has(role(each)));
+  if (controls.length > 1 || shownText(el, controls[0]) || inner.some(shadow)) return false;
+  if (inner.some((each) => !controls[0]?.contains(each) && hasPicture(each))) return false;
+  if (controls.length) return !isOffPage(controls[0]) && visible(surface(controls[0]));
+  const isMeant = hint(el) || attr(el, "tabindex") || getComputedStyle(el).cursor === "pointer";
+  return !isMeant || !isReachable(el);
 }
-const shownText = (el, skip) => clean(rawText(el, getComputedStyle(el), skip));
-
-/** The name that an element has apart from its content. */
-function label(el) {
-  const ids = attr(el, "aria-labelledby")?.split(/\s+/) ?? [];
-  const by = ids.map((id) => el.getRootNode().getElementById(id)).filter(Boolean);
-  const texts = (els) =>
-    els
-      .map((other) => shownText(other, el))
-      .join(" ")
-      .trim();
-  if (by.length) return texts(by);
-  if (attr(el, "aria-label")) return clean(attr(el, "aria-label"));
-  if (el instanceof HTMLFieldSetElement) return texts([...el.querySelectorAll(":scope > legend")]);
-  return el.labels instanceof NodeList ? texts([...el.labels]) : "";
-}
-
-/** The words on a control, heading or image. */
-function caption(el, kind) {
-  if (FIELDS.has(kind)) return "";
-  if (tag(el) !== "input") {
-    return (
-      shownText(el) ||
-      clean(attr(el.querySelector("[aria-label]") ?? el, "aria-label")) ||
-      clean(el.querySelector("title")?.textContent)
-    );
-  }
-  if (kind !== "button" || el.type === "file") return "";
-  return clean(el.value || el.alt) || { submit: "Submit", reset: "Reset" }[el.type] || "";
-}
-
-const hint = (el) => clean(attr(el, "placeholder") ?? attr(el, "title") ?? attr(el, "name"));
-const name = (el, kind = role(el)) => label(el) || caption(el, kind) || hint(el);
 
 const MAX_OPTIONS = 50;
 const optionLabel = (option) => clip(clean(option.label), 200).toWellFormed();
 
-/** The labels of a select's first options, as one quoted text. */
-function listOptions(el) {
-  const labels = [...el.options].slice(0, MAX_OPTIONS).map(optionLabel);
-  const more = el.options.length - labels.length;
+/** The labels of the first options, as one quoted text. */
+function listLabels(options, labelOf) {
+  const labels = options.slice(0, MAX_OPTIONS).map(labelOf);
+  const more = options.length - labels.length;
   return quote(labels.join(" | ") + (more ? ` | … ${more} more` : ""));
 }
+const listOptions = (el) => listLabels([...el.options], optionLabel);
+const chosenOptions = (listBox) => [...listBox.querySelectorAll("[aria-selected=true]")];
 
 function value(el) {
   if (isPassword(el)) return el.value && "********";
   if (tag(el) === "select") return [...el.selectedOptions].map(optionLabel).join(", ");
+  if (editorOf(el)) return editorText(el);
   if (tag(el) === "input" || tag(el) === "textarea") return el.value;
-  return attr(el, "aria-valuenow") ?? (role(el) === "listbox" ? "" : shownText(el));
+  if (role(el) === "listbox") return chosenOptions(el).map((each) => shownText(each)).join(", ");
+  if (role(el) === "textbox") return editorText(el);
+  if (role(el) === "combobox") return shownText(el, el.querySelector("select"));
+  return attr(el, "aria-valuenow") ?? shownText(el);
 }
 
 const checked = (el) => (tag(el) === "input" ? el.checked : attr(el, "aria-checked") === "true");
 const disabled = (el) => is(el, ":disabled") || !!closest(el, "[aria-disabled=true]");
 
-/** The element that takes clicks for `el`: itself, or the label that is shown in its place. */
-function surface(el) {
-  const tiny =
-    el.offsetWidth < 3 || el.offsetHeight < 3 || el.getBoundingClientRect().right < -scrollX;
-  const replaced = TOGGLES.has(role(el)) && (tiny || !visible(el));
-  return (replaced && [...(el.labels ?? [])].find(visible)) || el;
-}
-
 function states(el) {
   const found = [];
   if (checked(el)) found.push("checked");
+  if (el.indeterminate === true || attr(el, "aria-checked") === "mixed") found.push("mixed");
   if (disabled(el)) found.push("disabled");
   if (el.readOnly === true) found.push("readonly");
   if (el.required === true) found.push("required");
-  for (const state of ["selected", "pressed", "invalid"]) {
+  if (is(el, ":user-invalid, [aria-invalid=true]")) found.push("invalid");
+  for (const state of ["selected", "pressed"]) {
     if (attr(el, "aria-" + state) === "true") found.push(state);
   }
   const open = tag(el) === "summary" ? `${el.parentNode.open}` : attr(el, "aria-expanded");
   if (open) found.push(open === "true" ? "expanded" : "collapsed");
+  const valueText = clean(attr(el, "aria-valuetext"));
+  if (valueText && parseFloat(valueText) !== parseFloat(value(el)))
+    found.push(`shows ${quote(clip(valueText, 100))}`);
   if (el.getRootNode().activeElement === el) found.push("focused");
+  if (role(el) === "textbox" && isPartlyDrawn(el)) found.push(PARTLY_DRAWN);
   return found;
 }
 

@@ -1,13 +1,16 @@
-// Recording what changes in a document during an action, and describing it.
+// Recording what happens in a document during an action, and waiting until that is over.
 
-const MAX_CHANGES = 10;
-const MAX_RECORDS = 1000;
+const MAX_INVALID = 5;
+const MAX_COPIED = 40000;
 const INPUT_EVENTS = ["pointermove", "pointerup", "keyup", "scroll", "input"];
+// A page can stop an event before this script hears it, so each input is known by several.
+const ARRIVAL_EVENTS = [
+  ...["pointermove", "mousemove", "pointerdown", "pointerup", "mousedown", "mouseup"],
+  ...["keydown", "keyup", "beforeinput", "input"],
+];
 
-let records = [];
+let recording = null;
 let pageReacted = null; // It resolves when the page has had time to react to the latest event.
-let scrolled = null;
-let unwatch = () => {};
 
 /** A page reacts to a gesture or a response by the next frame, and to other events in a task. */
 function expectReaction({ byNextFrame }) {
@@ -15,117 +18,166 @@ function expectReaction({ byNextFrame }) {
   pageReacted = Promise.all([pageReacted, reaction]).then(() => {});
 }
 
-function watch() {
-  unwatch();
-  const observer = new MutationObserver((batch) => {
+/** What the document showed when an action began, and the events since. */
+class Recording {
+  heardInput = false;
+  #added = new WeakSet();
+  #hasAdditions = false;
+  #altered = new WeakSet();
+  #typedInto = new WeakSet();
+  #valuesBefore = new Map();
+  #invalid = new Map(); // The message of each field that stopped a form.
+  #maySubmit = false;
+  #copied = "";
+  #refusedUrl = null;
+  #scrolled = null;
+  #observer = new MutationObserver((records) => this.#onMutations(records));
+  #stopped = new AbortController();
+  #before;
+
+  constructor() {
+    const options = { capture: true, signal: this.#stopped.signal };
+    const listen = (target, types, listener) =>
+      types.forEach((type) => target.addEventListener(type, listener.bind(this), options));
+    for (const root of roots()) {
+      this.#observer.observe(root, ALL_MUTATIONS);
+      listen(root, ["invalid"], this.#onInvalid); // This event does not leave a shadow root.
+    }
+    listen(window, ARRIVAL_EVENTS, this.#onArrival);
+    listen(window, INPUT_EVENTS, this.#onInput);
+    listen(window, ["copy"], this.#onCopy);
+    listen(window, ["paste"], () => this.#typedInto.add(focused()));
+    listen(navigation, ["navigate"], this.#onNavigate);
+    this.#before = survey((el) => this.#valuesBefore.set(el, value(el)).get(el));
+  }
+
+  stop() {
+    this.#observer.disconnect();
+    this.#stopped.abort();
+  }
+
+  #onMutations(records) {
     expectReaction({ byNextFrame: false });
-    records.push(...batch.slice(0, MAX_RECORDS - records.length));
-  });
-  for (const root of roots()) observer.observe(root, { ...ALL_MUTATIONS, attributeOldValue: true });
-  const stop = intercept(INPUT_EVENTS, ({ type, target }) => {
-    expectReaction({ byNextFrame: type !== "input" });
-    if (type === "scroll") scrolled = target;
-  });
-  unwatch = () => {
-    observer.disconnect();
-    stop();
-    records = [];
-    scrolled = null;
-  };
-}
-
-/** The nodes that were added or removed, and the elements whose attributes changed. */
-function touched() {
-  const added = new Set();
-  const removed = new Set();
-  const altered = new Set();
-  for (const { type, target, attributeName, oldValue, addedNodes, removedNodes } of records) {
-    if (UNSEEN.has(target.localName)) continue;
-    if (type === "characterData") added.add(target);
-    if (type === "attributes" && attr(target, attributeName) !== oldValue) altered.add(target);
-    for (const node of addedNodes) added.add(node);
-    for (const node of removedNodes) if (!added.delete(node)) removed.add(node);
-  }
-  return { added, removed, altered };
-}
-
-/** The running transitions of changed elements, such as a panel that is fading in. */
-function transitions() {
-  const { added, altered } = touched();
-  return document
-    .getAnimations()
-    .filter(
-      (animation) =>
-        willEnd(animation) &&
-        (added.has(animation.effect.target) || altered.has(animation.effect.target)),
-    );
-}
-
-function shortText(node) {
-  if (UNSEEN.has(node.localName) || node instanceof Comment) return "";
-  return clip(clean(node.textContent), 120);
-}
-
-function changes() {
-  const { added, removed, altered } = touched();
-  const fresh = new Set(
-    [...added].map((node) => (node instanceof Element ? node : node.parentElement)),
-  );
-  const signs = new Map(); // The keys are lines, so that no line appears twice.
-  function say(sign, line) {
-    if (!signs.has(line)) signs.set(line, sign);
-  }
-  for (const el of new Set([...fresh, ...altered])) {
-    if (!el?.isConnected || signs.size > MAX_CHANGES) continue;
-    if (!fresh.has(el) && is(el, "html, body")) continue;
-    if ([...ancestry(el)].slice(1).some((up) => fresh.has(up))) continue;
-    if (el.checkVisibility({ visibilityProperty: true })) {
-      const lines = outline(el, { mode: "ax" }).filter((line) => !line.includes("\x04"));
-      for (const line of fresh.has(el) ? lines : lines.slice(0, 4))
-        say(fresh.has(el) ? "+" : "~", clip(line.trim(), 200));
-    } else if (!fresh.has(el) && shortText(el)) {
-      say("~", `hidden: ${quote(shortText(el))}`);
+    for (const { type, target, addedNodes } of records) {
+      if (type === "attributes") this.#altered.add(target);
+      else this.#hasAdditions = true;
+      if (type === "characterData") this.#added.add(target);
+      for (const node of addedNodes) this.#added.add(node);
     }
   }
-  for (const node of removed)
-    if (!node.isConnected && shortText(node)) say("-", quote(shortText(node)));
-  const lines = [...signs].slice(0, MAX_CHANGES).map(([line, sign]) => `${sign} ${line}`);
-  if (signs.size > MAX_CHANGES) lines.push("… and more: use read_page");
-  const box = scrolled === document ? document.scrollingElement : scrolled;
-  if (box?.isConnected) lines.push(describeScroll(box));
-  return lines;
+
+  #onArrival({ isTrusted, type, key }) {
+    this.heardInput ||= isTrusted;
+    this.#maySubmit ||= type === "pointerup" || key === "Enter" || key === " ";
+  }
+
+  #onInput(event) {
+    expectReaction({ byNextFrame: event.type !== "input" });
+    if (event.type === "scroll" && isScroller(event.target)) this.#scrolled = event.target;
+    if (event.type === "input") this.#typedInto.add(focused());
+  }
+
+  /** Pages also check their fields while a person types, which stops nothing. */
+  #onInvalid({ target }) {
+    if (this.#maySubmit && this.#invalid.size < MAX_INVALID)
+      this.#invalid.set(target, target.validationMessage);
+  }
+
+  #onNavigate({ destination }) {
+    if (!isWebPage(destination.url)) this.#refusedUrl = destination.url;
+  }
+
+  /** An editor puts its text into the event, so this reads it after the page's listeners. */
+  #onCopy(event) {
+    const source = focused();
+    if (!event.isTrusted || isPassword(source)) return;
+    const read = () => {
+      this.#copied = event.clipboardData.getData("text/plain") || selectedText(source);
+    };
+    for (const target of [event.target, window])
+      target.addEventListener("copy", read, { once: true, signal: this.#stopped.signal });
+  }
+
+  /** The running transitions of changed elements, such as a panel that is fading in. */
+  transitions() {
+    const hasChanged = (el) => this.#added.has(el) || this.#altered.has(el);
+    return document
+      .getAnimations()
+      .filter((animation) => willEnd(animation) && hasChanged(animation.effect.target));
+  }
+
+  /** The lines for the action's result: `notes` about events, and `changes` of the document. */
+  report() {
+    // The caller knows what it has typed, so that is not listed as a change.
+    const valueOf = (el) =>
+      (this.#typedInto.has(el) ? this.#valuesBefore.get(el) : null) ?? value(el);
+    const isNew = (node) =>
+      this.#hasAdditions &&
+      (this.#added.has(node) || ancestry(node).some((up) => this.#added.has(up)));
+    const changes = delta(this.#before, survey(valueOf), isNew);
+    const box = this.#scrolled === document ? document.scrollingElement : this.#scrolled;
+    if (box?.isConnected) changes.push(describeScroll(box));
+    const notes = [...this.#invalid].map(
+      ([el, message]) => `Form validation failed at ${describe(el)}: ${quote(clip(message, 300))}`,
+    );
+    if (this.#refusedUrl)
+      notes.push(`The page asked for ${quote(clip(this.#refusedUrl, 200))}, which is not a web page.`);
+    if (this.#copied) notes.push(`Copied: ${quoteExactly(clip(this.#copied, MAX_COPIED))}`);
+    return { notes, changes };
+  }
 }
 
+/** Chrome also scrolls what only clips its content, to show the element that has the focus. */
+const isScroller = (box) => box === document || scrolls(box, getComputedStyle(box));
+
 function describeScroll(box) {
-  const subject = scrolled === document ? "page" : describe(box);
+  const subject = box === document.scrollingElement ? "page" : describe(box);
   const x = Math.round(box.scrollLeft);
   const y = Math.round(box.scrollTop);
   return `~ ${subject} scrolled to x=${x}, y=${y} of ${box.scrollHeight - box.clientHeight}`;
 }
 
-Object.assign(api, {
-  watch,
-  changes,
+function stopRecording() {
+  recording?.stop();
+  recording = null;
+}
 
-  /** Return the changes once the page has stopped making more, or after `ms`. */
-  async changesOnceQuiet(ms, gotResponse) {
+const report = () => recording?.report() ?? { notes: [], changes: [] };
+
+/** Whether input has arrived here, or may have gone to a frame or a select's open list. */
+function mayHaveHeardInput(point) {
+  const target = point ? under(point.x, point.y) : focused();
+  if (!recording || recording.heardInput || (target && isFrame(target))) return true;
+  return tag(focused() ?? document.documentElement) === "select";
+}
+
+Object.assign(api, {
+  watch() {
+    stopRecording();
+    recording = new Recording();
+  },
+  mayHaveHeardInput,
+  report,
+
+  /** Report once the page has stopped making more changes, or after `ms`. */
+  async reportOnceQuiet(ms, gotResponse) {
     if (gotResponse) expectReaction({ byNextFrame: true });
     const deadline = performance.now() + ms;
     let awaited;
     while (awaited !== pageReacted && performance.now() < deadline) {
       awaited = pageReacted;
       await awaited;
-      const running = transitions().map((animation) => animation.finished);
+      const running = recording?.transitions().map((animation) => animation.finished) ?? [];
       if (running.length) {
         await Promise.allSettled(running);
         expectReaction({ byNextFrame: true });
       }
     }
-    return changes();
+    return report();
   },
 
   finish(keepRecording) {
     unguard();
-    if (!keepRecording) unwatch();
+    if (!keepRecording) stopRecording();
   },
 });

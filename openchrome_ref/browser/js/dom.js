@@ -20,6 +20,28 @@ const clean = (text) => squeeze(text ?? "").trim();
 const quote = (text) => JSON.stringify(clean(text).toWellFormed());
 const words = (text) => new Set(text.split(" "));
 
+/** Like `clean`, for text whose line breaks and indentation matter. */
+const exact = (text) =>
+  text.replace(/\r\n?/g, "\n").replace(/[\x00-\x08\x0b-\x1f\x85\u2028\u2029]/g, " ");
+const quoteExactly = (text) => JSON.stringify(exact(text).toWellFormed());
+
+// Between `protect` and `unprotect`, spaces and tabs are marks, which no trimming removes.
+const protect = (text) => exact(text).replace(/[ \xa0]/g, "\x05").replaceAll("\t", "\x06");
+const unprotect = (text) => text.replaceAll("\x05", " ").replaceAll("\x06", "\t");
+
+const isInline = ({ display }) => display === "inline" || display === "contents";
+const keepsSpaces = (style) => /^(preserve|break-spaces)$/.test(style.whiteSpaceCollapse);
+
+/** A text node's text as its style shows it: with protected spaces and line breaks, or neither. */
+function styledText(text, style) {
+  if (!/[\n\t]|^[ \xa0]|[ \xa0]{2}/.test(text)) return squeeze(text);
+  if (keepsSpaces(style)) return protect(text);
+  const lines = style.whiteSpaceCollapse === "preserve-breaks" ? text.split("\n") : [text];
+  const indented = (line) =>
+    line.split(/(\xa0[ \xa0]*\xa0)/).map((part, n) => (n % 2 ? protect(part) : squeeze(part)));
+  return lines.map((line) => indented(line).join("")).join("\n");
+}
+
 /** Shorten text. Python hides a password in a URL, but could not recognize one that was cut. */
 function clip(text, max) {
   if (text.length <= max) return text;
@@ -47,7 +69,11 @@ const parentNode = unbound(Node, "parentNode");
 
 const closedRoots = new Map();
 const shadow = (el) => el.shadowRoot ?? closedRoots.get(el);
-const isFrame = (el) => tag(el) === "iframe" || tag(el) === "frame";
+const isFrame = (el) =>
+  tag(el) === "iframe" ||
+  tag(el) === "frame" ||
+  (tag(el) === "object" && el.contentWindow !== null) ||
+  (tag(el) === "embed" && !el.type.startsWith("image/"));
 const isPassword = (el) => tag(el) === "input" && el.type === "password";
 
 /** The nodes that are rendered inside an element. */
@@ -80,13 +106,8 @@ function roots() {
   return found;
 }
 
-function visible(el) {
-  const { width, height } = el.getBoundingClientRect();
-  return width > 0 && height > 0 && el.checkVisibility({ visibilityProperty: true });
-}
-
 Object.assign(api, {
-  addClosedRoot(root) {
+  addClosedRoot(id, root) {
     closedRoots.set(root.host, root);
   },
   countClosedRoots() {

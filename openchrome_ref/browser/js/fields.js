@@ -1,6 +1,6 @@
 // The page's side of filling a field: its kind, the focus, and reading the value back.
 
-const PICKERS = words("color date datetime-local month range time week");
+const PICKERS = words("color date datetime-local month time week");
 
 function focused() {
   let el = document.activeElement;
@@ -10,21 +10,48 @@ function focused() {
 
 /** The field that a number means: the element, its label's control, or the field inside it. */
 function field(n) {
-  const el = element(n);
+  const el = namedField(element(n));
+  const after = tag(el) === "textarea" && !isRendered(el) && el.nextElementSibling;
+  return (after && after.querySelector(EDITOR_INPUTS)) || el; // An editor has replaced it.
+}
+
+function namedField(el) {
+  if (is(el, EDITOR_INPUTS)) return el;
+  const editorInput = !CONTROLS.has(role(el)) && closest(el, EDITOR_ROOTS);
+  const wrapsField = role(el) === "combobox" || is(el, CELLS);
   return (
     (tag(el) === "label" && el.control) ||
+    (editorInput && editorInput.querySelector(EDITOR_INPUTS)) ||
     shadow(el)?.querySelector("input, textarea, select") ||
+    (wrapsField && [...el.querySelectorAll("input, textarea, select")].find(visible)) ||
     el
   );
 }
 
+function isCombobox(el) {
+  if (tag(el) === "select") return !!comboboxFor(el);
+  const [, parent] = ancestry(el);
+  const pattern = "[role=combobox], [aria-haspopup=listbox], [aria-autocomplete=list]";
+  return is(el, `${pattern}, [role=listbox]`) || (takesText(el) && is(parent, "[role=combobox]"));
+}
+
 function fieldKind(el) {
+  if (editorOf(el)) return "code";
+  if (isCombobox(el) && !el.list) return "combobox";
   if (tag(el) === "select") return "select";
   if (TOGGLES.has(role(el))) return "toggle";
+  if (is(el, "input[type=range]")) return "range";
   if (tag(el) === "input" && PICKERS.has(el.type)) return "picker";
   if (el.readOnly === true) throw new Refusal(`${describe(el)} is read-only.`);
   if (el.isContentEditable || is(el, "input:read-write, input:disabled, textarea")) return "text";
+  if (role(el) === "slider" || role(el) === "spinbutton") return "slider";
+  if (role(el) === "gridcell") return "cell";
   throw new Refusal(`${describe(el)} takes no value. To click it, use interact.`);
+}
+
+function announceChange(el) {
+  for (const type of ["input", "change"])
+    el.dispatchEvent(new Event(type, { bubbles: true, composed: true }));
 }
 
 function focus(el) {
@@ -41,6 +68,7 @@ Object.assign(api, {
   async aimAtField(n, options) {
     const el = field(n);
     const about = { number: number(el), kind: fieldKind(el), secret: isPassword(el) };
+    if (about.kind === "text" || about.kind === "code") about.before = value(el);
     const point = await aim(about.number, options);
     if (!point.why && about.kind === "text" && window === top) api.selectAll(about.number);
     return { ...about, ...point };
@@ -54,11 +82,54 @@ Object.assign(api, {
   focus(n) {
     if (focused() === field(n)) return;
     focus(field(n));
-    if (is(field(n), ":read-write")) caretToEnd();
+    if (is(field(n), ":read-write") && !editorOf(field(n))) caretToEnd();
   },
   focused() {
     const el = focused();
     return el && isFrame(el) ? { frame: number(el) } : { secret: !!el && isPassword(el) };
+  },
+  /** Wait up to `ms` for a grid to give the focus to a cell's editor, and return its number. */
+  async cellEditor(ms) {
+    const until = performance.now() + ms;
+    const isEditor = (el) => takesText(el) || FIELDS.has(role(el));
+    while (!isEditor(focused()) && performance.now() < until) await nextFrame();
+    return isEditor(focused()) ? number(focused()) : null;
+  },
+  async shownText(n) {
+    await pageReacted;
+    const { el } = numbered.get(n);
+    return el.isConnected ? shownText(el) : null;
+  },
+  async sliderState(n) {
+    await pageReacted;
+    const el = element(n);
+    const own = { now: el.valueAsNumber, min: el.min || 0, max: el.max || 100 };
+    const read = (key) => parseFloat(tag(el) === "input" ? own[key] : attr(el, `aria-value${key}`));
+    const text = clean(attr(el, "aria-valuetext"));
+    return { now: read("now"), min: read("min"), max: read("max"), text }; // NaN arrives as null.
+  },
+  /**
+   * Move a range input to one step from `wanted`, as a drag on its way would, and return the key
+   * that ends the move. Some pages take a value only at the end of a real gesture.
+   */
+  async approach(n, wanted) {
+    const el = element(n);
+    const trial = Object.assign(el.cloneNode(), { value: wanted });
+    if (Math.abs(trial.valueAsNumber - wanted) > 1e-9)
+      throw new Refusal(`${describe(el)} has no step at ${wanted}. The nearest is ${trial.value}.`);
+    if (el.step === "any") {
+      el.value = wanted;
+      announceChange(el);
+      return null;
+    }
+    const rises = wanted > el.valueAsNumber;
+    trial.stepUp(rises ? -1 : 1);
+    if (el.value !== trial.value) {
+      el.value = trial.value;
+      el.dispatchEvent(new Event("input", { bubbles: true, composed: true }));
+      await pageReacted;
+    }
+    return rises ? "ArrowUp" : "ArrowDown";
   },
   selectAll(n) {
     const el = element(n);
@@ -67,10 +138,10 @@ Object.assign(api, {
     else getSelection().selectAllChildren(el);
   },
 
-  /** Cause a real `change` by leaving the field and returning to it. Then return its value. */
+  /** Cause a real `change` by leaving the field and returning to it. Then read it back. */
   async commit(n) {
     const el = numbered.get(n).el;
-    if (el.select && focused() === el) {
+    if (el.select && focused() === el && !editorOf(el) && !isCombobox(el)) {
       const stop = intercept(["blur", "focusout", "focus", "focusin"], (e) =>
         e.stopImmediatePropagation(),
       );
@@ -79,9 +150,10 @@ Object.assign(api, {
       stop();
     }
     // After several paragraphs, Chrome leaves the caret short of the end.
-    if (el.isContentEditable) caretToEnd();
+    if (el.isContentEditable && !editorOf(el)) caretToEnd();
     await pageReacted;
-    return el.select ? el.value : el.innerText;
+    const text = el.select && !editorOf(el) ? el.value : editorText(el);
+    return { text, isPartial: isPartlyDrawn(el) };
   },
 
   /** The keys that a date or colour picker takes depend on the locale, so this sets its value. */
@@ -92,7 +164,6 @@ Object.assign(api, {
       throw new Refusal(`${quote(wanted)} is not a ${el.type} in ISO 8601 form.`);
     focus(el);
     el.value = wanted;
-    for (const type of ["input", "change"])
-      el.dispatchEvent(new Event(type, { bubbles: true, composed: true }));
+    announceChange(el);
   },
 });

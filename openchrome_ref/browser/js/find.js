@@ -60,19 +60,41 @@ function selectedByDescription(text) {
   return selectForCaller(text);
 }
 
+const dropdownOf = (el) => {
+  const select = tag(el) === "option" && closest(el, "select");
+  return select && role(select) === "combobox" ? select : null;
+};
+
+/** An element's name, and then the words on it if they differ. */
+function titlesOf(el, kind, control) {
+  if (tag(el) === "option") return [optionLabel(el)];
+  if (!control) return [label(el), shownText(el)].filter(Boolean);
+  return [...new Set([name(el, kind), caption(el, kind)])];
+}
+
 function candidates(text) {
   const query = tokens(text);
   const selected = selectedByDescription(text);
+  const isInert = inertTest();
   const found = [];
   for (const el of selected.length ? selected : select(":not(html, head, head *, script, style)")) {
     const kind = role(el);
-    const hasText = [...children(el)].some((node) => node instanceof Text && node.data.trim());
-    const control = CONTROLS.has(kind) || clickable(el, getComputedStyle(el));
-    const named = hasText || kind === "heading" || kind === "image" || attr(el, "aria-label");
-    if (!control && !named && !selected.length) continue;
-    const title = name(el, kind);
-    const score = selected.length ? 3 : stars(query, el, kind, title);
-    if (score && visible(surface(el))) found.push({ el, kind, title, score, control });
+    // A clickable container is found by its parts, because its text may be the whole page's.
+    const takesClicks = clickable(el, getComputedStyle(el));
+    const isControl = CONTROLS.has(kind) || (takesClicks && kind !== "row" && holdsOnlyWords(el));
+    const named =
+      [...children(el)].some((node) => node instanceof Text && node.data.trim()) ||
+      is(el, `p, [aria-label], ${CELL_ROLES}`) ||
+      ["heading", "image"].includes(kind) ||
+      (takesClicks && kind === "row");
+    if (!isControl && !named && !selected.length) continue;
+    const titles = titlesOf(el, kind, isControl);
+    const scores = titles.map((title) => stars(query, el, kind, title));
+    const score = selected.length ? 3 : Math.max(0, ...scores);
+    if (!score || !visible(surface(dropdownOf(el) ?? el))) continue;
+    const control = isControl && !dropdownOf(el) && !isInert(el) && isReachable(el);
+    const title = titles[Math.max(scores.indexOf(score), 0)] ?? "";
+    found.push({ el, kind, title, score, control });
   }
   return found;
 }
@@ -81,15 +103,16 @@ function candidates(text) {
 function withoutDuplicates(found) {
   const controls = new Set(found.filter((match) => match.control).map((match) => match.el));
   const wrappers = new Set(found.flatMap((match) => [...ancestry(match.el)].slice(1)));
+  const controlWrappers = new Set([...controls].flatMap((el) => [...ancestry(el)].slice(1)));
   const isWrapper = ({ el, kind, control }) =>
-    wrappers.has(el) && !CONTROLS.has(kind) && !(control && !el.querySelector(HOLDS_MORE));
+    !CONTROLS.has(kind) && (control ? controlWrappers : wrappers).has(el);
   const isTextOfControl = ({ el, control }) =>
-    !control && [...ancestry(el)].some((up) => controls.has(up) || controls.has(up.control));
+    !control && ancestry(el).some((up) => controls.has(up) || controls.has(up.control));
   return found.filter((match) => !isWrapper(match) && !isTextOfControl(match));
 }
 
 function describeMatch({ el, kind, title, score, control, rank }) {
-  const { x, y, width, height } = surface(el).getBoundingClientRect();
+  const { x, y, width, height } = boundsOf(surface(dropdownOf(el) ?? el));
   const shownKind = kind || (control ? "generic" : "text");
   const leadsToUrl = kind === "link" && !/^(#?$|javascript:)/.test(attr(el, "href") ?? "");
   return {
@@ -109,6 +132,9 @@ api.find = (text, limit) => {
   for (const match of matches) {
     const inModal = modal && within(match.el, modal);
     match.rank = match.score * 2 + (match.control ? 3 : 0) + (inModal ? 0.5 : 0);
+    // A click is meant for the widget that is shown, not for a select's hidden parts.
+    if (dropdownOf(match.el) || (tag(match.el) === "select" && comboboxFor(match.el)))
+      match.rank -= 0.25;
   }
   matches.sort((a, b) => b.rank - a.rank);
   return { count: matches.length, matches: matches.slice(0, limit).map(describeMatch) };

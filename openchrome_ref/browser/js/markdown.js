@@ -1,17 +1,41 @@
 // Reading a document as Markdown.
 
+// A table's row begins with this mark if it continues the table, whatever elements lie between.
+const NEXT_ROW = "\x07";
+const BLANK_LINE = "\x08"; // In code, where blank lines are not merged.
+
 const oneLine = (text) => text.replace(/\s+/g, " ").trim();
 const linkTarget = (url, max) => clip(clean(withoutCredentials(url)), max);
+
+let markdownRowInPlaceOf = null;
+let tablesBegun = null;
+
+/** The Markdown of some elements, one after another. */
+function markdownOf(tops) {
+  const text = tops.map((top) => {
+    const rowInPlaceOf = rowOrder();
+    markdownRowInPlaceOf = (el) => rowInPlaceOf(el, top);
+    tablesBegun = new WeakSet();
+    return markdown(top);
+  });
+  const tidy = text
+    .join("\n\n")
+    .replace(/ *\n( *\n)+/g, "\n\n")
+    .replace(/\n\n( *)\x07/g, "\n$1")
+    .trim();
+  return unprotect(tidy.replace(/[\x07\x08]/g, ""));
+}
 
 function markdown(el) {
   const style = getComputedStyle(el);
   const kind = tag(el);
-  if (style.display === "none" || UNSEEN.has(kind)) return "";
+  if (isConcealed(el, style) || isEditorDrawing(el)) return "";
   const shown = style.visibility === "visible";
   if (isFrame(el)) return visible(el) ? `\n\n${frameMark(el)}\n\n` : "";
-  if (shown && is(el, "input, select, textarea")) return markdownField(el);
-  if (shown && kind === "pre") return markdownCodeBlock(el);
-  if (kind === "tr" && !el.querySelector(HOLDS_BLOCKS)) return markdownRow(el);
+  if (shown && (is(el, "input, select, textarea") || isCodeField(el, style)))
+    return markdownField(el);
+  if (shown && kind === "pre") return markdownCodeBlock(el.innerText);
+  if (role(el) === "row" && showsAsRow(el)) return markdownRow(el);
   if (kind === "br") return "\n";
   if (kind === "hr") return "\n\n---\n\n";
   if (kind === "img")
@@ -28,7 +52,8 @@ function markdownContent(el, style) {
   for (const node of children(el)) {
     let part = "";
     if (node instanceof Element) part = markdown(node);
-    else if (node instanceof Text && style.visibility === "visible") part = squeeze(node.data);
+    else if (node instanceof Text && style.visibility === "visible")
+      part = styledText(node.data, style);
     text += afterSpace && part[0] === " " ? part.slice(1) : part;
     if (part) afterSpace = /\s/.test(part.at(-1));
   }
@@ -48,23 +73,32 @@ function withMarkup(el, kind, text) {
   return text;
 }
 
+const isCodeField = (el, style) => editorOf(el) || (role(el) === "textbox" && keepsSpaces(style));
+
 function markdownField(el) {
   if (TOGGLES.has(role(el))) return checked(el) ? "[x] " : "[ ] ";
-  return ` ${caption(el, role(el)) || clean(value(el))} `;
+  const text = caption(el, role(el)) || value(el);
+  if (isPartlyDrawn(el)) return `${markdownCodeBlock(text)}(${PARTLY_DRAWN})\n\n`;
+  return text.includes("\n") || editorOf(el) ? markdownCodeBlock(text) : ` ${clean(text)} `;
 }
 
-function markdownCodeBlock(el) {
-  const code = el.innerText.replace(/[\x00-\x08\x0b-\x1f\x85\u2028\u2029]/g, " ").trimEnd();
+function markdownCodeBlock(text) {
+  const lines = protect(text.trimEnd()).split("\n");
+  const code = lines.map((line) => line || BLANK_LINE).join("\n");
   const longestBackticks = (code.match(/`{3,}/g) ?? ["``"]).sort().at(-1);
   const fence = longestBackticks + "`";
   return `\n\n${fence}\n${code}\n${fence}\n\n`;
 }
 
 function markdownRow(el) {
-  const cells = [...el.cells].map((cell) => oneLine(markdown(cell)).replaceAll("|", "\\|"));
-  const isFirst = el.closest("table")?.querySelector("tr") === el;
-  const rule = isFirst ? `|${" --- |".repeat(cells.length)}\n` : "";
-  return `| ${cells.join(" | ")} |\n${rule}`;
+  const { cells } = markdownRowInPlaceOf(el);
+  if (!cells.length) return "";
+  const texts = cells.map((cell) => oneLine(markdown(cell)).replaceAll("|", "\\|"));
+  const line = `| ${texts.join(" | ")} |\n`;
+  const table = ancestry(el).find((up) => is(up, TABLES)) ?? el;
+  if (tablesBegun.has(table)) return NEXT_ROW + line;
+  tablesBegun.add(table);
+  return `\n\n${line}|${" --- |".repeat(cells.length)}\n`;
 }
 
 function markdownListItem(el, text) {

@@ -6,7 +6,7 @@ const HOLDS_MORE = [
   "[contenteditable]",
   ...[...CONTROLS].map((kind) => `[role=${kind}]`),
 ].join();
-const HOLDS_BLOCKS = "table, form, iframe, h1, h2, h3, h4, ul, ol, pre";
+const HOLDS_BLOCKS = `table, form, iframe, object, embed, h1, h2, h3, h4, ul, ol, pre, [role=row]`;
 const DOM_ATTRIBUTES = [
   "id",
   "name",
@@ -18,122 +18,224 @@ const DOM_ATTRIBUTES = [
   "contenteditable",
 ];
 
+/** Whether all that an element holds fits on the element's own line. */
+const holdsOnlyWords = (el) =>
+  tag(el) !== "pre" && !el.querySelector(`${HOLDS_MORE}, ${HOLDS_BLOCKS}`) && !holdsShadow(el);
+
+const holdsShadow = (el) => !!shadow(el) || [...el.querySelectorAll("*")].some(shadow);
+
+/** Whether all that a field holds is in its value. */
+const isWholeField = (el) =>
+  is(el, "select, textarea") || !!editorOf(el) || (el.isContentEditable && holdsOnlyWords(el));
+
+/** Whether a control, heading or image is one line, with no lines for its content. */
+function isLeaf(el, kind, style) {
+  if (isWholeField(el)) return true;
+  if (CONTROLS.has(kind) || kind === "heading")
+    return !shadow(el) && !(el.firstElementChild && el.querySelector(HOLDS_MORE));
+  return holdsOnlyWords(el) && !(keepsSpaces(style) && el.textContent.includes("\n"));
+}
+
+/** Whether an element is a live region that has nothing to announce. */
+const isSilent = (el, kind) => /^(alert|status|log)$/.test(kind) && !children(el).length;
+
 const scrolls = (el, style) =>
   /auto|scroll/.test(style.overflow) &&
-  el !== document.body &&
+  (el !== document.body || getComputedStyle(document.documentElement).overflow !== "visible") &&
   el !== document.documentElement &&
   (el.scrollHeight > el.clientHeight + 1 || el.scrollWidth > el.clientWidth + 1);
+
+/** A field's value, quoted. It is cut unless the caller has asked for this field alone. */
+function quotedValue(el, kind, isTop) {
+  const text = FIELDS.has(kind) ? value(el) : "";
+  if (isTop || text.length <= MAX_VALUE) return text && quoteExactly(text);
+  return `${quoteExactly(clip(text, MAX_VALUE))} (cut: ref_id gives all)`;
+}
+
+/** The name of an element whose content has lines of its own. */
+function containerName(el, kind, text) {
+  if (CONTROLS.has(kind) || kind === "heading") return clip(name(el, kind), 200);
+  return label(el) || text || hint(el);
+}
 
 const FORMATS = {
   dom: {
     text: (text) => text,
-    element(el, { kind, text, control, flags }) {
+    ref: (el) => ref(el, ""),
+    element(el, { kind, text, starred, flags, isTop }) {
       let line = `${ref(el, "")}<${clip(clean(tag(el)), 100)}`;
       for (const key of DOM_ATTRIBUTES) {
         const given = attr(el, key);
         if (given) line += ` ${key}=${quote(clip(given, 300))}`;
       }
-      const labelled = label(el);
-      if (labelled && labelled !== text) line += ` label=${quote(labelled)}`;
-      if (FIELDS.has(kind) && value(el)) line += ` value=${quote(clip(value(el), MAX_VALUE))}`;
+      const labelled = label(el) || (text && el.firstElementChild ? contentName(el, kind) : "");
+      if (!text.toLowerCase().includes(labelled.toLowerCase()))
+        line += ` label=${quote(clip(labelled, MAX_VALUE))}`;
+      const shownValue = quotedValue(el, kind, isTop);
+      if (shownValue) line += ` value=${shownValue}`;
       if (tag(el) === "select") line += ` options=${listOptions(el)}`;
       for (const flag of flags) line += " " + flag;
-      return `${line}/>${text}${control ? " " + STAR : ""}`;
+      return `${line}/>${text}${starred ? " " + STAR : ""}`;
     },
   },
   ax: {
-    text: (text) => `text: ${quote(text)}`,
-    element(el, { kind, text, flags }) {
-      let line = `${ref(el)} ${kind || "generic"}: ${quote(label(el) || text || hint(el))}`;
-      if (FIELDS.has(kind) && value(el)) line += ` = ${quote(clip(value(el), MAX_VALUE))}`;
+    text: (text) => `text: ${quoteExactly(text)}`,
+    ref,
+    element(el, { kind, text, leaf, flags, isTop }) {
+      const named = leaf ? name(el, kind) : containerName(el, kind, text);
+      let line = `${ref(el)} ${kind || "generic"}: ${quote(named)}`;
+      if (!named && attr(el, "name")) line += ` name=${quote(clip(attr(el, "name"), 300))}`;
+      const shownValue = quotedValue(el, kind, isTop);
+      if (shownValue) line += ` = ${shownValue}`;
       if (tag(el) === "select") line += ` options=${listOptions(el)}`;
       return flags.length ? `${line} (${flags.join(", ")})` : line;
     },
   },
 };
 
-/** One line for each control, heading, landmark, block of text and table row under `top`. */
-function outline(top, { mode, interactive = false, depth = null }) {
+/**
+ * One line for each control, heading, landmark, block of text and table row under `top`.
+ *
+ * `only` keeps the first `only.limit` lines that show one of `only.nodes`. `only.around` has those
+ * nodes and their ancestors.
+ */
+function outline(top, { mode, interactive = false, depth = null, only = null }) {
   const format = FORMATS[mode];
+  const isInert = inertTest();
+  const rowInPlaceOf = rowOrder();
   const lines = [];
   let run = ""; // The text of the line that has not ended yet.
+  let wanted = !only; // That line is to be kept.
+  let blankLines = 0; // Of preformatted text. They count only if more of that text follows.
   let labelling = false; // Inside a label, whose text is already on its field's line.
+  let inCode = false; // Inside a `pre`, whose lines have no indentation but their own.
   let row = false; // Inside a table row, which is one line with all its controls.
 
-  function add(line, level) {
-    if (depth === null || level < depth) return lines.push("  ".repeat(level) + line);
+  function add(line, level, indent = level) {
+    if (!wanted) return;
+    wanted = !only;
+    if (depth === null || level < depth) return lines.push("  ".repeat(indent) + line);
     const cut = "  ".repeat(depth) + "… (deeper than depth)";
     if (lines.at(-1) !== cut) lines.push(cut);
   }
 
+  function takeRun() {
+    const text = run && unprotect(run.replace(/ +/g, " ").trim()).trimEnd();
+    run = "";
+    return text;
+  }
+
+  /** End the line, and return whether it had text. */
   function endLine(level) {
     if (row) {
       run += " ";
-      return;
+      return true;
     }
-    const text = run && run.replace(/ +/g, " ").trim();
-    if (text && !interactive) add(format.text(text), level);
-    run = "";
+    const text = takeRun();
+    if (!text || interactive) return false;
+    const indent = inCode && mode === "dom" ? 0 : level;
+    for (; blankLines > 0 && !only; blankLines--) add(format.text(""), level, indent);
+    add(format.text(text), level, indent);
+    return true;
+  }
+
+  function breakLine(level, style) {
+    if (!endLine(level) && keepsSpaces(style)) blankLines++;
   }
 
   function content(el, style, level) {
+    const beginsCode = !inCode && tag(el) === "pre";
+    inCode ||= beginsCode;
     for (const node of children(el)) {
       if (node instanceof Element) visit(node, level);
       else if (node instanceof Text && !labelling && style.visibility === "visible")
-        addText(node.data, style, level);
+        addText(node, style, level);
     }
+    if (!beginsCode) return;
+    endLine(level);
+    inCode = false;
   }
 
-  function addText(text, style, level) {
-    if (!text.includes("\n") || !style.whiteSpace.startsWith("pre")) {
-      run += squeeze(text);
-      return;
-    }
-    for (const [index, line] of text.split("\n").entries()) {
-      if (index) endLine(level);
-      run += squeeze(line);
+  function addText(node, style, level) {
+    const [firstLine, ...others] = styledText(node.data, style).split("\n");
+    const isWanted = only?.nodes.has(node);
+    if (blankLines && !keepsSpaces(style)) blankLines = 0;
+    run += firstLine;
+    wanted ||= isWanted;
+    for (const line of others) {
+      breakLine(level, style);
+      run += line;
+      wanted ||= isWanted && line !== "";
     }
   }
 
   /** Rows are not indented below their table, because that would cost a token for each row. */
-  function tableRow(el, level, lead) {
+  function tableRow(place, level) {
+    const { row: el, cells } = rowInPlaceOf(place, top);
+    if (!el || (only && ![el, ...cells].some((part) => only.around.has(part)))) return;
     endLine(level);
+    const takesClicks = clickable(el, getComputedStyle(el)) && !isInert(el);
+    const lead = (mode === "ax" ? "row: " : "") + (takesClicks ? `${format.ref(el)} ` : "");
     row = true;
-    const cells = [];
-    for (const cell of children(el)) {
-      if (!(cell instanceof Element) || getComputedStyle(cell).display === "none") continue;
-      visit(cell, level);
-      cells.push(run.replace(/ +/g, " ").trim());
-      run = "";
-    }
+    const isWhole = !only || only.nodes.has(el);
+    const texts = isWhole ? cells.map((cell) => cellText(cell, level)) : wantedCells(cells, level);
     row = false;
-    if (cells.some(Boolean))
-      add((mode === "ax" ? "row: " : "") + lead + cells.join(" | "), Math.max(level - 1, 0));
+    wanted = true;
+    const state = attr(el, "aria-selected") === "true" ? " (selected)" : "";
+    if (texts.some(Boolean)) add(lead + texts.join(" | ") + state, Math.max(level - 1, 0));
+    wanted = !only;
+  }
+
+  /** The cells that show one of `only.nodes`. Of the others, only the row's first text is kept. */
+  function wantedCells(cells, level) {
+    const firstWithText = cells.find((cell) => shownText(cell));
+    return cells.map((cell) => {
+      if (only.around.has(cell)) return cellText(cell, level);
+      if (cell === firstWithText) return clip(shownText(cell), 40);
+      return shownText(cell) && "…";
+    });
+  }
+
+  /** A grid's cell that can take the focus gets a ref, with which it can be edited. */
+  function cellText(cell, level) {
+    if (attr(cell, "tabindex") !== null && is(cell, CELLS)) {
+      run += `${format.ref(cell)} `;
+      visitContentOnly(cell, getComputedStyle(cell), level);
+    } else {
+      visit(cell, level);
+    }
+    run += ` ${sortOrder(cell)}`;
+    return takeRun();
   }
 
   function visit(el, level) {
+    if (only && lines.length >= only.limit) return;
     const style = getComputedStyle(el);
-    if (style.display === "none" || UNSEEN.has(tag(el))) return;
+    if (isConcealed(el, style) || isEditorDrawing(el)) return;
     const shown = style.visibility === "visible";
     const kind = role(el);
-    const control = shown && (CONTROLS.has(kind) || clickable(el, style));
-    if (kind === "row" && !row && !interactive && !el.querySelector(HOLDS_BLOCKS)) {
-      return tableRow(el, level, control ? `${ref(el, mode === "ax" ? "ref_" : "")} ` : "");
-    }
+    if (kind === "row" && !row && !interactive && showsAsRow(el)) return tableRow(el, level);
+    const isUnwanted = only && !row && !only.around.has(el) && !el.querySelector("[aria-rowindex]");
+    if (isUnwanted && !isInline(style)) return endLine(level);
+    const control = shown && (CONTROLS.has(kind) || (clickable(el, style) && !isSpare(el)));
     const scrollable = !isInline(style) && scrolls(el, style);
-    const landmark = kind && !/^(row|rowgroup|listitem|.*cell|.*header)$/.test(kind);
-    const wanted = interactive ? kind === "iframe" : landmark || scrollable;
+    const isListed = interactive
+      ? kind === "iframe"
+      : (isLandmark(kind) && !isSilent(el, kind)) || scrollable;
     const blank = kind === "image" && tag(el) === "img" && !name(el);
-    if (!control && (!shown || !wanted || blank)) return visitContentOnly(el, style, level);
-    const worded = control || kind === "heading" || kind === "image";
-    const leaf = tag(el) === "select" || (worded && !shadow(el) && !el.querySelector(HOLDS_MORE));
+    if (!control && (!shown || !isListed || blank)) return visitContentOnly(el, style, level);
+    const leaf = (control || kind === "heading" || kind === "image") && isLeaf(el, kind, style);
+    const reachable = control && !isInert(el) && isReachable(el, style);
+    const starred = reachable && !disabled(el);
     const flags = control ? states(el) : [];
+    if (control && !reachable && !disabled(el)) flags.push("unreachable");
     if (scrollable) flags.push("scrollable");
     let text = "";
-    if (leaf) text = caption(el, kind);
-    else if (control && interactive) text = clip(caption(el, kind), 80);
-    put(format.element(el, { kind, text, control, flags }), level);
-    if (isFrame(el)) return visible(el) && add(frameMark(el), level + 1);
+    if (leaf && mode === "dom") text = caption(el, kind);
+    else if (!leaf && control && interactive) text = clip(caption(el, kind), 80);
+    const isOmitted = interactive && control && !reachable && !disabled(el);
+    if (!isOmitted) put(el, { kind, text, leaf, starred, flags }, level);
+    if (isFrame(el)) return !only && visible(el) && add(frameMark(el), level + 1);
     if (leaf) return;
     content(el, style, level + 1);
     endLine(level + 1);
@@ -141,7 +243,8 @@ function outline(top, { mode, interactive = false, depth = null }) {
 
   /** Visit an element that gets no line of its own. */
   function visitContentOnly(el, style, level) {
-    const block = !isInline(style) || tag(el) === "br";
+    if (tag(el) === "br") return breakLine(level, style);
+    const block = !isInline(style);
     if (block) endLine(level);
     const field = style.visibility === "visible" && tag(el) === "label" && el.control;
     if (field && surface(field) === el) putHiddenToggle(field, level);
@@ -158,13 +261,18 @@ function outline(top, { mode, interactive = false, depth = null }) {
 
   /** A checkbox that is hidden behind its styled label still gets a line. */
   function putHiddenToggle(el, level) {
-    if (el.checkVisibility({ visibilityProperty: true })) return;
-    put(format.element(el, { kind: role(el), text: "", control: true, flags: states(el) }), level);
+    if (isShown(el)) return;
+    const starred = !isInert(surface(el)) && !disabled(el);
+    put(el, { kind: role(el), text: "", starred, flags: states(el) }, level);
   }
 
-  function put(line, level) {
+  function put(el, about, level) {
     endLine(level);
-    if (row) run += line + " ";
+    blankLines = 0;
+    if (only && !row) wanted = (about.leaf ? only.around : only.nodes).has(el);
+    if (!wanted && !row) return;
+    const line = format.element(el, { ...about, isTop: el === top });
+    if (row) run += line.replaceAll(" ", "\x05") + " ";
     else add(line, level);
   }
 

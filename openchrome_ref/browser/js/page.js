@@ -1,6 +1,7 @@
 // Questions about a document as a whole: its text, title, URL, frames and viewport.
 
 const MAX_TITLE = 1000;
+const LOADS_SCRIPTS = "script[src], script[type=module], body script";
 const FRAMEWORKS = {
   react: "#__next, [data-reactroot]",
   vue: "[data-v-app]",
@@ -9,18 +10,25 @@ const FRAMEWORKS = {
 
 const documentTitle = () => clip(document.title, MAX_TITLE).toWellFormed();
 
+/** Whether the document has nothing to read yet, as an app has before its scripts have run. */
+function isBlank() {
+  const walker = document.createTreeWalker(document.body ?? document, NodeFilter.SHOW_TEXT);
+  for (let node; (node = walker.nextNode()); )
+    if (node.data.trim() && node.parentElement.checkVisibility()) return false;
+  return true;
+}
+
 function readText({ top, selector, ...options }) {
   let tops = [document.body ?? document.documentElement].filter(Boolean);
   if (top) tops = [element(top)];
   else if (selector) tops = selectForCaller(selector);
   if (options.mode !== "markdown") return tops.flatMap((el) => outline(el, options)).join("\n");
-  const text = tops.map(markdown).join("\n\n");
-  return text.replace(/ *\n( *\n)+/g, "\n\n").trim();
+  return markdownOf(tops);
 }
 
 Object.assign(api, {
   frameElement: element,
-  frames: () => select("iframe, frame").filter(visible).map(number),
+  frames: () => select("iframe, frame, object, embed").filter(isFrame).filter(visible).map(number),
 
   markupLength: () =>
     roots()
@@ -64,8 +72,19 @@ Object.assign(api, {
     readyState: document.readyState,
     framework:
       Object.keys(FRAMEWORKS).find((key) => document.querySelector(FRAMEWORKS[key])) ?? null,
+    isBlankApp: !!document.querySelector(LOADS_SCRIPTS) && isBlank(),
     elementCount: document.getElementsByTagName("*").length,
   }),
+
+  /** The element that hides the most content by scrolling, if that is over half a viewport. */
+  innerScroller() {
+    const hidden = (el) => el.scrollHeight - el.clientHeight;
+    const scrollers = select("*").filter(
+      (el) => hidden(el) > innerHeight / 2 && scrolls(el, getComputedStyle(el)) && visible(el),
+    );
+    const [el] = scrollers.sort((a, b) => hidden(b) - hidden(a));
+    return el ? { name: `${role(el) || clip(tag(el), 100)} ${ref(el)}`, hidden: hidden(el) } : null;
+  },
 
   viewport() {
     const { scrollWidth, scrollHeight } = document.scrollingElement ?? document.documentElement;

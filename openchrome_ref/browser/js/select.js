@@ -88,6 +88,11 @@ Object.assign(api, {
       inListBox,
       multiple: el.multiple,
     };
+    if (surface(el) !== el && !option.selected) {
+      option.selected = true; // The page draws the select itself, so it takes no click or key.
+      announceChange(el);
+      return { ...about, selected: true };
+    }
     if (inListBox) return about;
     focus(el);
     return option.selected ? about : { ...about, ...arrowPresses(el, option) };

@@ -1,4 +1,4 @@
-// Telling Python of what Chrome's own events do not show. `signal` is a binding that tab.py adds.
+// Telling Python of what Chrome's own events do not show. `signal` is a binding that frames.py adds.
 
 // A link with the `download` attribute makes a request that no network event reports.
 globalThis.navigation?.addEventListener("navigate", (event) => {

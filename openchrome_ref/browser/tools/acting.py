@@ -90,7 +90,7 @@ async def form_input(
     ref: str,
     value: Annotated[str, "Text, an option's label or value, or true/false"],
 ) -> str:
-    """Set a text field, editor, select, checkbox or radio button, and read it back."""
+    """Set a field, editor, select, combobox, slider, checkbox or grid cell, and read it back."""
     async with begin_action(find_tab(call, tabId, workspace)) as act:
         await fields.fill(act, ref, value)
     return act.report()

@@ -9,6 +9,7 @@ import trio
 from ...declarations.schema import param
 from ...handler import Call, ToolError
 from .. import scripts, waiting
+from ..cdp import CdpError
 from ..tab import Tab, TabInterrupted
 from .common import (
     MAX_WAIT_MS,
@@ -39,13 +40,23 @@ async def javascript_tool(
             await waiting.until_parsed(tab)
             started = True
             with trio.move_on_after(timeout / 1000):
-                return await scripts.evaluate(tab, code)
+                return await _evaluate_unless_navigating(tab, code)
             await tab.stop_if_hung()
     except TabInterrupted as interruption:
         if started and tab.page.dialog:  # A script that opens a dialog has not failed.
             return str(interruption)
         raise
     raise ToolError(f"JavaScript error: timed out after {timeout:g} ms")
+
+
+async def _evaluate_unless_navigating(tab: Tab, code: str) -> str:
+    navigations = tab.page.navigations
+    try:
+        return await scripts.evaluate(tab, code)
+    except CdpError:
+        if not await waiting.navigates_soon(tab, navigations):
+            raise
+    raise ToolError(f"The tab navigated to {tab.page.url} before the script gave its value.")
 
 
 @attrs.frozen(kw_only=True)

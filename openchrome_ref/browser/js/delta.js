@@ -1,0 +1,134 @@
+// Comparing what a document showed before an action with what it shows afterwards.
+
+const MAX_CHANGES = 10;
+const NEWS_WITHOUT_NAME = words("dialog alertdialog iframe progressbar");
+const STATEFUL_TAGS = words("input select textarea button summary dialog iframe");
+
+/** What `read_page` would say of an element, less its content and its value, or null if nothing. */
+function stateOf(el) {
+  const kind = tag(el);
+  if (sortOrder(el)) return sortOrder(el);
+  if (!STATEFUL_TAGS.has(kind) && !is(el, "[role], [contenteditable]")) {
+    if (kind === "a") return `a ${attr(el, "href")} ${attr(el, "aria-label")}`;
+    return kind === "img" && el.alt ? `img ${el.alt}` : null;
+  }
+  const given = role(el);
+  if (given === "row") return attr(el, "aria-selected") === "true" ? "selected row" : null;
+  if (!CONTROLS.has(given)) {
+    const isNews = isLandmark(given) && (attr(el, "aria-label") || NEWS_WITHOUT_NAME.has(given));
+    return isNews ? `${given} ${attr(el, "aria-label")}` : null;
+  }
+  const lasting = states(el).filter((state) => state !== "focused" && state !== PARTLY_DRAWN);
+  return `${given} ${label(el)} ${lasting}`;
+}
+
+/** The texts and controls that the document shows, in order. Equal keys mean equal looks. */
+function survey(valueOf) {
+  const entries = [];
+
+  function visit(el) {
+    const style = getComputedStyle(el);
+    if (isConcealed(el, style) || isEditorDrawing(el)) return;
+    const shown = style.visibility === "visible";
+    const state = shown ? stateOf(el) : null;
+    if (state !== null) {
+      const isField = FIELDS.has(role(el)) || role(el) === "progressbar";
+      entries.push({ node: el, key: `\0${state} ${isField ? valueOf(el) : ""}` });
+      if (isField && isWholeField(el)) return;
+    }
+    for (const node of children(el)) {
+      if (node instanceof Element) visit(node);
+      else if (shown && node instanceof Text && node.data.trim())
+        entries.push({ node, key: node.data });
+    }
+  }
+
+  const top = document.body ?? document.documentElement;
+  if (top) visit(top);
+  return entries;
+}
+
+/** How many entries to skip in each list, from `i` and `j`, until the lists agree again. */
+function distanceToAgreement(before, i, after, j) {
+  const [inBefore, inAfter] = [new Map(), new Map()];
+  for (let step = 0; i + step < before.length || j + step < after.length; step++) {
+    const [old, fresh] = [before[i + step]?.key, after[j + step]?.key];
+    if (old && !inBefore.has(old)) inBefore.set(old, step);
+    if (fresh && !inAfter.has(fresh)) inAfter.set(fresh, step);
+    if (inAfter.has(old)) return [step, inAfter.get(old)];
+    if (inBefore.has(fresh)) return [inBefore.get(fresh), step];
+  }
+  return [before.length - i, after.length - j];
+}
+
+/** The places where two lists differ, each with the entries that went and those that came. */
+function differences(before, after) {
+  const found = [];
+  for (let i = 0, j = 0; i < before.length || j < after.length; i++, j++) {
+    if (before[i]?.key === after[j]?.key) continue;
+    const [went, came] = distanceToAgreement(before, i, after, j);
+    found.push({ went: before.slice(i, i + went), came: after.slice(j, j + came) });
+    i += went;
+    j += came;
+  }
+  return found;
+}
+
+/** The runs of entries that lie between those that are the same node, in the same place and state. */
+function runsOfChange(entries, others, isNew) {
+  const otherKeys = new Map(others.map(({ node, key }) => [node, key]));
+  const runs = [[]];
+  for (const entry of entries) {
+    if (otherKeys.get(entry.node) === entry.key && !isNew(entry.node)) runs.push([]);
+    else runs.at(-1).push(entry);
+  }
+  return runs;
+}
+
+/** The lines of the outline that show any of these nodes. */
+function linesShowing(nodes) {
+  if (!nodes.length) return [];
+  const around = new Set(nodes);
+  for (const node of nodes) {
+    for (const up of ancestry(node)) {
+      if (up !== node && around.has(up)) break;
+      around.add(up);
+    }
+  }
+  const only = { nodes: new Set(nodes), around, limit: MAX_CHANGES + 1 };
+  const lines = outline(document.body ?? document.documentElement, { mode: "ax", only });
+  return lines.map((line) => clip(line.trim(), 200));
+}
+
+/** One line for texts that are no longer shown, or none if they have only moved. */
+function linesOfLoss(went, stillShown) {
+  const lost = went.filter(({ node, key }) => node instanceof Text && stillShown.get(node) !== key);
+  if (!lost.length) return [];
+  const text = quote(clip(clean(lost.map(({ key }) => key).join(" ")), 120));
+  const isOnlyHidden = lost.every(({ node, key }) => node.isConnected && node.data === key);
+  return [isOnlyHidden ? `~ hidden: ${text}` : `- ${text}`];
+}
+
+/** The lines of `[DOM Delta]`. `isNew` tells whether a node was added to the document. */
+function delta(before, after, isNew) {
+  // A page may draw the same content again with new nodes, so each run is compared by its looks.
+  const runsAfter = runsOfChange(after, before, isNew);
+  const places = runsOfChange(before, after, isNew).flatMap((run, n) =>
+    differences(run, runsAfter[n]),
+  );
+  if (!places.length) return [];
+  const came = places.flatMap((place) => place.came.map(({ node }) => node));
+  const { added = [], altered = [] } = Object.groupBy(came, (node) =>
+    isNew(node) ? "added" : "altered",
+  );
+  const addedLines = linesShowing(added);
+  const alteredLines = linesShowing(altered).filter((line) => !addedLines.includes(line));
+  const stillShown = new Map(after.map(({ node, key }) => [node, key]));
+  const lines = new Set([
+    ...addedLines.map((line) => `+ ${line}`),
+    ...alteredLines.map((line) => `~ ${line}`),
+    ...places.flatMap(({ went }) => linesOfLoss(went, stillShown)),
+  ]);
+  const first = [...lines].slice(0, MAX_CHANGES);
+  return lines.size > MAX_CHANGES ? [...first, "… and more: use read_page"] : first;
+}

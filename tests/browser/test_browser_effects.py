@@ -1,0 +1,159 @@
+"""An action's result says what happened, and nothing else."""
+# ruff: noqa: F401, F811 (fixtures are imported)
+
+import threading
+
+import pytest
+from browsing import host, shared_host, show, site
+from wire import free_port, until
+
+SCRIPT = {"Content-Type": "text/javascript"}
+
+
+def effects_of_go(tab):
+    return tab.click("Go").splitlines()[1:]
+
+
+def script_url(site, code, **options):
+    url = site.page("", headers=SCRIPT, **options)
+    path = "/" + url.rpartition("/")[2]
+    status, headers, _, gate = site.routes[path]
+    site.routes[path] = status, headers, code, gate
+    return url
+
+
+@pytest.mark.parametrize(
+    "code, said",
+    [
+        ("cart.add()", "Uncaught ReferenceError: cart is not defined"),
+        ("Promise.reject(Error('No\\nstock'))", "Uncaught (in promise) Error: No stock"),
+        ("setTimeout(() => { throw '[ref_1]' })", r"Uncaught [ref_1\]"),
+    ],
+)
+def test_an_exception_is_reported_once(show, code, said):
+    tab = show(f'<script>earlier()</script><button onclick="{code}">Go</button><p>Text</p>')
+    assert effects_of_go(tab) == [f"The page threw: {said}"]
+    assert "threw" not in tab.click("Text")
+
+
+def test_a_failed_request_is_reported(show, site):
+    broken, closed = site.page("Oops", status=500), f"http://127.0.0.1:{free_port()}/"
+    tab = show(f"""<button onclick="new Image().src = '/absent'; fetch('{site.page("Fine")}');
+        fetch('{broken}').then(() => fetch('{closed}', {{method: 'PUT'}})).catch(() => 0)">Go""")
+    assert effects_of_go(tab) == [
+        f"Request failed: GET {broken} (HTTP 500)",
+        f"Request failed: PUT {closed} (net::ERR_CONNECTION_REFUSED)",
+    ]
+
+
+def test_a_page_with_an_error_status_is_reported_once(show, site):
+    url = site.page("Oops", status=500)
+    assert effects_of_go(show(f"<a href={url}>Go</a>")) == [f"Navigated to {url} (HTTP 500)"]
+
+
+def test_form_validation_is_reported(show):
+    tab = show("<form><label>Email <input required></label><button>Go</button></form>")
+    assert effects_of_go(tab)[0].startswith('Form validation failed at textbox "Email" [ref_')
+    assert "required invalid" in tab.read()
+    assert "validation" not in tab.call("form_input", ref=tab.ref("Email"), value="a")
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "location = 'tel:123'",
+        "navigator.credentials.get({publicKey: {challenge: new Uint8Array(16)}})",
+    ],
+)
+def test_a_prompt_that_nobody_could_see_does_not_open(host, site, code):
+    html = f'<button onclick="{code}">Ask</button><button onclick=log(1)>Go</button>'
+    tab = host.open(site.page(html, host="localhost"))
+    tab.click("Ask", waitAfter=500)
+    tab.call("wait_for", type="timeout", value="500")
+    tab.click("Go")
+    assert site.heard() == 1
+
+
+def test_input_that_a_prompt_swallows_is_an_error(show):
+    tab = show("""<button onclick=navigator.mediaDevices.getDisplayMedia()>Share</button>
+        <button>Go</button>""")
+    tab.click("Share", waitAfter=0)
+    until(lambda: tab.result("interact", {"query": "Go"}).get("isError"))
+    assert "never reached the page" in tab.error("interact", query="Go")
+    assert "never reached the page" in tab.error("computer", action="key", text="a")
+    assert "never reached the page" in tab.error("interact", coordinate={"x": 5, "y": 5})
+
+
+@pytest.mark.parametrize(
+    "code, lines",
+    [
+        ("box.className = 'other'; box.style.color = 'red'", []),
+        ("box.innerHTML += ''", []),
+        ("box.innerHTML = box.innerHTML.replace('Two', '2')", ['+ text: "2"', '- "Two"']),
+        ("box.insertAdjacentHTML('afterbegin', '<p>Three')", ['+ text: "Three"']),
+        ("box.prepend(box.lastChild)", ['+ text: "Three"']),
+        ("late.style.display = 'contents'", ['~ text: "Late"']),
+        ("box.hidden = true", ['~ hidden: "One Two Three"']),
+        ("cell.textContent = 9", ["+ row: Apples | … | 9", '- "3"']),
+        ("fruit.ariaSort = 'ascending'", ["~ row: Fruit (sorted ascending)"]),
+    ],
+)
+def test_the_delta_has_only_what_changed(show, code, lines):
+    tab = show(f"""<button onclick="{code}">Go</button><div id=box><p>One<p>Two<p>Three</div>
+        <div><span id=late style=display:none>Late</span></div>
+        <table><tr><th id=fruit>Fruit<tr><td>Apples<td>red<td id=cell>3</table>""")
+    assert effects_of_go(tab)[1:] == lines
+
+
+def test_a_script_that_is_imported_later_is_awaited(host, show, site):
+    app = script_url(site, "document.body.append('Dashboard')")
+    loader = script_url(site, f"import('{app}')")
+    assert host.open(site.page(f"<body><script>import('{loader}')</script>")).read() == "Dashboard"
+    tab = show(f"<p><button onclick=\"import('{app}')\">Go</button></p>")
+    assert '+ text: "Dashboard"' in tab.click("Go")
+
+
+def test_a_blank_page_whose_script_is_late_is_not_stable(host, site):
+    gate = threading.Event()
+    url = site.page(f"<body><script>import('{script_url(site, '', gate=gate)}')</script>")
+    assert host.json("navigate", url=url)["readiness"]["domStable"] is False
+    gate.set()
+
+
+def test_workers_run(show, site):
+    worker = script_url(site, "postMessage('ran')")
+    show(f"<script>new Worker('{worker}').onmessage = event => log(event.data)</script>")
+    assert site.heard() == "ran"
+
+
+def test_styles_for_a_mouse_apply(show):
+    tab = show("""<style>a { display: none } @media (hover: hover) and (pointer: fine) {
+        p:hover a { display: inline } }</style><p>Account <a href=/out>Sign out</a>""")
+    assert 'link: "Sign out"' in tab.call("interact", query="Account", action="hover")
+
+
+def test_going_back_and_forward_in_a_frame(show, site):
+    first = site.page(f"<a href={site.page('Second')}>Go</a>")
+    tab = show(f"<iframe src={first}></iframe>")
+    tab.click("Go")
+    for direction, text in (("back", "Go"), ("forward", "Second")):
+        tab.call("navigate", url=direction)
+        assert text in tab.read()
+
+
+def test_a_script_may_open_a_tab_and_is_told_of_a_navigation(host, show, site):
+    url = site.page("Other")
+    tab = show(f"<a id=link href={url} target=_blank>Go</a>")
+    tab.js("link.click()")
+    until(lambda: len(host.tabs()) == 2)
+    code = f"location = '{url}'; await new Promise(() => {{}})"
+    assert f"navigated to {url}" in tab.error("javascript_tool", code=code)
+
+
+def test_a_full_page_picture_names_the_element_that_scrolls_instead(show):
+    tab = show("""<body style=margin:0><main style=height:100vh;overflow:auto>
+        <div style=height:3000px>Report</div></main>""")
+    texts = [
+        block.get("text") for block in tab.result("page_screenshot", {"fullPage": True})["content"]
+    ]
+    assert any("2280 more pixels lie in the scrolling main" in text for text in texts if text)
