@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import mimetypes
 import queue
 import re
 import subprocess
@@ -15,7 +16,7 @@ from pathlib import Path
 from urllib.request import Request, urlopen
 
 import pytest
-from programs import need
+from programs import TESTS, need
 from wire import COMMAND, PATIENCE, cli, environment, until
 
 from openchrome_ref.browser.chrome import BINARIES
@@ -44,6 +45,7 @@ class Site(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.routes, self.cookies = {}, {}
+        self.packages = TESTS / "node_modules"  # Its files are served below /packages/.
         self.records = queue.Queue()
 
     def page(self, html="", *, host="127.0.0.1", status=200, headers=None, gate=None, bare=False):
@@ -71,6 +73,8 @@ class Site(ThreadingHTTPServer):
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
+        if self.path.startswith("/packages/"):
+            return self.send_package_file()
         status, headers, html, gate = self.server.routes.get(
             self.path.partition("?")[0], (404, {}, "Not here", None)
         )
@@ -79,18 +83,25 @@ class Handler(BaseHTTPRequestHandler):
             gate.wait(PATIENCE)
         self.answer(status, headers, html)
 
+    def send_package_file(self):
+        file = self.server.packages / self.path.removeprefix("/packages/").partition("?")[0]
+        if not file.is_file():
+            return self.answer(404, {}, "Not here")
+        self.answer(200, {"Content-Type": mimetypes.guess_type(file)[0]}, file.read_bytes())
+
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"])).decode()
         self.server.records.put(json.loads(body) if self.path == "/log" else body)
         self.answer(200, {}, "<title>Thanks</title>Received")
 
     def answer(self, status, headers, html):
+        body = html.encode() if isinstance(html, str) else html
         self.send_response(status)
         for name, value in {"Content-Type": "text/html", **headers}.items():
             self.send_header(name, value)
-        self.send_header("Content-Length", str(len(html.encode())))
+        self.send_header("Content-Length", str(len(body)))
         self.end_headers()
-        self.wfile.write(html.encode())
+        self.wfile.write(body)
 
     def log_message(self, *args):
         pass
