@@ -4,8 +4,10 @@ The client is slower than most servers, so the figure to compare is the server's
 """
 
 import asyncio
+import contextlib
 import random
 import time
+from collections.abc import AsyncIterator
 
 import httpx2
 import mcp
@@ -28,13 +30,19 @@ def measure(load: HttpLoad, seconds: float, server: HttpContender) -> Figures:
         raise ContenderError(repr(error)[:500]) from error
 
 
-async def _measure(load: HttpLoad, seconds: float, server: HttpContender) -> Figures:
+@contextlib.asynccontextmanager
+async def connect(server: HttpContender) -> AsyncIterator[mcp.Client]:
     async with (
         httpx2.AsyncClient(headers=server.headers, timeout=TIMEOUT, trust_env=False) as http,
         mcp.Client(streamable_http_client(server.url, http_client=http)) as client,
     ):
         if client.protocol_version != STATELESS:
             raise ContenderError(f"the client negotiated {client.protocol_version}")
+        yield client
+
+
+async def _measure(load: HttpLoad, seconds: float, server: HttpContender) -> Figures:
+    async with connect(server) as client:
         await _call_until(0, client, load)  # The client lists the tools during its first call.
         cpu_before = server.cpu_seconds()
         load_before = time.process_time()
