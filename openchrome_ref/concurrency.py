@@ -21,8 +21,8 @@ class PendingRequests(Generic[T]):
         """Register a request before it is sent. Use the result in a `with` statement."""
         if self._closed:
             raise self._closed()
-        pending = self._pending[id] = PendingResponse[T](lambda: self._pending.pop(id, None))
-        return pending
+        self._pending[id] = PendingResponse(lambda: self._pending.pop(id, None))
+        return self._pending[id]
 
     def settle(self, id: Hashable, outcome: T | Exception) -> None:
         """Deliver a response. One that nobody waits for is dropped."""

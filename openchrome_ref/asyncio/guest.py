@@ -92,38 +92,54 @@ async def in_trio(
         await asyncio.wait([guest.ended])
     if not guest or guest.loop is not asyncio.get_running_loop():
         guest = _this_thread.guest = _GuestRun(owns_signals)
-    scope, outcome, done = trio.CancelScope(), _Outcome[T | None](), guest.loop.create_future()
+    outcome: _Outcome[T | None] = _Outcome()
+    done, cancellation = _TrioJob(), None
 
     async def until_cancelled() -> T | None:
-        with scope:
+        with done.scope:
             return await function(*arguments)
         return None
 
     async def job() -> None:
         await outcome.capture(until_cancelled)
         done.set_result(None)
+        # An idle trio waits in another thread, which is slow to wake. One more turn keeps it
+        # here until the asyncio task has run, and perhaps called again.
+        await trio.lowlevel.cancel_shielded_checkpoint()
 
     guest.acquire()
-    trio.lowlevel.spawn_system_task(job, context=contextvars.copy_context())
-    cancellation = await _wait_despite_cancellation(done, scope.cancel)
+    trio.lowlevel.spawn_system_task(job, name="in_trio", context=contextvars.copy_context())
+    try:
+        await done
+    except asyncio.CancelledError as error:
+        cancellation = error
     if ended := guest.release():
-        cancellation = await _wait_despite_cancellation(ended, scope.cancel) or cancellation
+        cancellation = await _wait_despite_cancellation(ended) or cancellation
     value = outcome.unwrap()
     if cancellation:
         raise cancellation
     return cast(T, value)
 
 
-async def _wait_despite_cancellation(
-    future: asyncio.Future[Any], on_cancel: Callable[[], None]
-) -> asyncio.CancelledError | None:
+class _TrioJob(asyncio.Future[None]):
+    """The end of a trio task. A task that awaits it gets its cancellation only after that end."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.scope = trio.CancelScope()
+
+    def cancel(self, msg: Any = None) -> bool:
+        self.scope.cancel()
+        return False
+
+
+async def _wait_despite_cancellation(future: asyncio.Future[Any]) -> asyncio.CancelledError | None:
     cancellation = None
     while not future.done():
         try:
             await asyncio.shield(future)
         except asyncio.CancelledError as error:
             cancellation = error
-            on_cancel()
     return cancellation
 
 

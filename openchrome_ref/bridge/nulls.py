@@ -32,8 +32,9 @@ _OPTIONAL = _STRUCTURES | {
 def without_nulls(value: Json) -> Json:
     if None in value.values():
         value = {k: v for k, v in value.items() if v is not None or k not in _OPTIONAL}
-    for name in _STRUCTURES.intersection(value):
-        value[name] = _cleaned(value[name])
+    if not _STRUCTURES.isdisjoint(value):
+        for name in _STRUCTURES.intersection(value):
+            value[name] = _cleaned(value[name])
     return value
 
 

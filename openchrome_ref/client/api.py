@@ -234,8 +234,6 @@ class Client:
     ) -> Json:
         """Return a request's final result, after its input requests and its task."""
         caller, params = self._new_caller(on_progress, timeout), params or {}
-        if method not in LISTS:  # Progress renews the deadline, even if no callback wants it.
-            params = params | {"_meta": member(params, "_meta") | {"progressToken": 0}}
         with caller:
             result = await self._send(method, caller, params)
             if needs_input(result):

@@ -48,6 +48,7 @@ class CallbackCaller(Caller):
     """Stands for one call. The end of its `with` raises what a callback has raised."""
 
     may_be_asked = True
+    wants_progress = True  # It renews the deadline, even if no callback takes it.
 
     def __init__(
         self, callbacks: Callbacks, on_progress: Notify | None = None, timeout: float | None = None

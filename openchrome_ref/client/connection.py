@@ -18,7 +18,15 @@ from ..events import LIST_CHANGES
 from ..handler import LOG_LEVELS
 from ..heads import Headers
 from ..jsonrpc import Json, Request, expect
-from ..revisions import CAPABILITIES_KEY, CLIENT_KEY, LOG_LEVEL_KEY, TASKS, VERSION_KEY, Revision
+from ..revisions import (
+    CAPABILITIES_KEY,
+    CLIENT_KEY,
+    LATEST,
+    LOG_LEVEL_KEY,
+    TASKS,
+    VERSION_KEY,
+    Revision,
+)
 from .errors import (
     MAY_HAVE_RUN,
     ClientError,
@@ -38,6 +46,7 @@ PROBE_TIME = 3  # Seconds to wait for the response to a request that a server ma
 _BUSY_TIME = 10  # Seconds to wait for an upstream that may still run a cancelled call.
 # The keys of `_meta` that the connection sets itself.
 _OWN_META = (VERSION_KEY, CAPABILITIES_KEY, CLIENT_KEY, LOG_LEVEL_KEY, "progressToken")
+_SHORT_NAME = 128  # Characters. The headers for a longer name of a tool are not cached.
 _request_ids = itertools.count(1)
 
 
@@ -60,12 +69,25 @@ class ClientConnection:
         self.tools = ToolCatalog(self.checked_request)
         self.router = MessageRouter(owner, self._on_upstream_change)
         self._on_change, self._on_gap = on_change, on_gap
+        self.revision = LATEST
+        # The handshake sets these.
+        self.has_tasks = self._has_legacy_tasks = False
+        self._sends_mirrors = not self.transport.has_one_stream
         self._log_level: str | None = None
         self._cancellation_awaited = self.router.last_cancellation
+
+    def use_revision(self, revision: Revision) -> None:
+        self.transport.use_revision(revision)
+        self.revision = revision
+        self._sends_mirrors = revision.stateless and not self.transport.has_one_stream
 
     async def finish_handshake(self, description: Json) -> None:
         await self.transport.finish_handshake()
         self.description = description
+        if self.revision.stateless:
+            self.has_tasks = self.offers("extensions", TASKS) is not None
+        else:
+            self._has_legacy_tasks = self.offers("tasks", "requests", "tools") is not None
 
     def close(self) -> None:
         self.transport.close()
@@ -77,10 +99,6 @@ class ClientConnection:
             caller.stop_waiting()
 
     # What the upstream is
-
-    @property
-    def revision(self) -> Revision:
-        return self.transport.revision
 
     @property
     def closed(self) -> bool:
@@ -98,14 +116,6 @@ class ClientConnection:
         if self.revision.stateless:
             return True
         return not (self.transport.has_one_stream or self.router.got_unmarked_input_request)
-
-    @property
-    def has_tasks(self) -> bool:
-        return self.revision.stateless and self.offers("extensions", TASKS) is not None
-
-    @property
-    def _sends_mirrors(self) -> bool:
-        return self.revision.stateless and not self.transport.has_one_stream
 
     def offers(self, *path: str) -> object:
         """Return what the upstream declared at that place in its capabilities, or None."""
@@ -131,12 +141,9 @@ class ClientConnection:
 
     async def _call_tool(self, params: Json, caller: Caller) -> Json:
         name, tool = expect(params, "name", str), UNKNOWN_TOOL
-        has_legacy_tasks = (
-            self.revision.legacy and self.offers("tasks", "requests", "tools") is not None
-        )
-        if has_legacy_tasks or self._sends_mirrors:
-            tool = await self.tools.find(name, caller.capabilities)
-        if has_legacy_tasks and tool.needs_task:
+        if self._has_legacy_tasks or self._sends_mirrors:
+            tool = self.tools.known(name) or await self.tools.find(name, caller.capabilities)
+        if self._has_legacy_tasks and tool.needs_task:
             return await self._call_as_legacy_task(params, caller)
         try:
             return await self.checked_request("tools/call", params, caller, tool.mirrors)
@@ -178,7 +185,7 @@ class ClientConnection:
 
         This checks the result, and closes the connection if an error proves it outdated.
         """
-        if self.closed:
+        if self.transport.closed:
             raise self.upstream.failure("was disconnected", ConnectionOutdated)
         try:
             result = await self.exchange(method, params, caller, mirrors)
@@ -235,11 +242,11 @@ class ClientConnection:
             self.transport.spawn_farewell(self.notify, "notifications/cancelled", {"requestId": id})
 
     def _with_meta(self, params: Json, caller: Caller) -> Json:
-        if self.revision.legacy and "_meta" not in params:
+        if self.revision.legacy and not ("_meta" in params or caller.wants_progress):
             return params
         given = params.get("_meta") or {}
-        meta = translate.without(given, *_OWN_META)
-        if "progressToken" in given:
+        meta = translate.without(given, *_OWN_META) if given else {}
+        if "progressToken" in given or caller.wants_progress:
             meta["progressToken"] = caller.progress_token
         if self.revision.stateless:
             meta[VERSION_KEY] = self.revision.name
@@ -252,8 +259,15 @@ class ClientConnection:
     def _headers(self, method: str, params: Json, mirrors: mcp_headers.Mirrors) -> Headers:
         if not self._sends_mirrors:
             return ()
-        version = (mcp_headers.VERSION, self.revision.name)
-        return (version, *mcp_headers.build(method, params, mirrors).items())
+        name = params.get("name")
+        if (
+            method == "tools/call"
+            and not mirrors
+            and type(name) is str
+            and len(name) <= _SHORT_NAME
+        ):
+            return _plain_call_headers(self.revision.name, name)
+        return _mcp_headers(self.revision.name, method, params, mirrors)
 
     async def notify(self, method: str, params: Json) -> None:
         data = jsonrpc.notification(method, params or None)
@@ -329,8 +343,18 @@ class ClientConnection:
             self._on_gap()
 
 
+def _mcp_headers(version: str, method: str, params: Json, mirrors: mcp_headers.Mirrors) -> Headers:
+    return ((mcp_headers.VERSION, version), *mcp_headers.build(method, params, mirrors).items())
+
+
+@functools.lru_cache(256)
+def _plain_call_headers(version: str, name: str) -> Headers:
+    """The headers for a tool that mirrors no argument depend only on its name."""
+    return _mcp_headers(version, "tools/call", {"name": name}, ())
+
+
 def _encode(id: int, method: str, params: Json) -> bytes:
-    data = jsonrpc.request(id, method, params)
+    data = jsonrpc.dumps({"jsonrpc": "2.0", "id": id, "method": method, "params": params})
     if len(data) > LARGE_REQUEST and b"\\u" in data:  # Escapes could exceed the upstream's limit.
         text = json.dumps(json.loads(data), ensure_ascii=False, separators=(",", ":"))
         return text.encode(errors="backslashreplace")

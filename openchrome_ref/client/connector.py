@@ -42,7 +42,7 @@ class Connector:
     @property
     def live(self) -> ClientConnection | None:
         connection = self._connection
-        return connection if connection and not connection.closed else None
+        return connection if connection and not connection.transport.closed else None
 
     @property
     def is_connecting(self) -> bool:

@@ -118,7 +118,7 @@ class Negotiation:
 
     async def _discover(self) -> ClientConnection:
         connection = await self._usual_connection()
-        connection.transport.use_revision(LATEST)
+        connection.use_revision(LATEST)
         capabilities = translate.client_capabilities(connection.declared, LATEST)
         caller = Caller(capabilities, connection.owner.info)
         try:
@@ -151,7 +151,7 @@ class Negotiation:
     async def _initialize(self, connection: ClientConnection) -> ClientConnection:
         pinned = self._upstream.pinned_revision
         offered = pinned or _NEWEST_LEGACY
-        connection.transport.use_revision(offered)
+        connection.use_revision(offered)
         params = {
             "protocolVersion": offered.name,
             "capabilities": translate.client_capabilities(connection.declared, offered),
@@ -162,7 +162,7 @@ class Negotiation:
         revision = REVISIONS.get(name)
         if not revision or revision.stateless or (pinned and revision is not pinned):
             raise self._upstream.failure(f"speaks {name[:40]}, not {offered.name}")
-        connection.transport.use_revision(revision)
+        connection.use_revision(revision)
         description = translate.without(result, "protocolVersion", "serverInfo") | {
             "supportedVersions": [name],
             "capabilities": member(result, "capabilities"),

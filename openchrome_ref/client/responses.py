@@ -125,6 +125,9 @@ class HttpResponse:
 
     async def body(self, limit: int) -> bytes:
         """Return the whole body, or stop as soon as more than `limit` bytes have been read."""
+        if self.head.length == len(self._received):  # All of it came with the head.
+            self.done = self._reusable = True
+            return self._received
         pieces, size = [], 0
         while not self.done and size <= limit:
             pieces.append(await self.read())
@@ -150,6 +153,7 @@ class CompressedResponse(HttpResponse):
     def __init__(self, framed: HttpResponse) -> None:
         self.head, self.done = framed.head, framed.done
         self._framed = framed
+        self._received = b""  # Nothing is decompressed yet.
         self._coding = self.head.headers["content-encoding"].lower()
         self._decompressor: zlib._Decompress | None = None
         self._compressed = b""

@@ -33,6 +33,7 @@ class Caller:
     """The one for whom a request is made. This base ignores notifications and refuses requests."""
 
     log_level: str | None = None
+    wants_progress = False  # Even if the request's params have no progress token.
     may_be_asked = False  # Whether an input request may be meant for this caller.
     timeout: float | None = None  # Seconds, in place of the upstream's.
     _deadline: tuple[trio.CancelScope, float] | None = None  # With the seconds that it allows.
@@ -45,7 +46,9 @@ class Caller:
 
     def declare_tasks(self) -> None:
         """Add the tasks extension to this caller's capabilities."""
-        extensions: Json = member(self.capabilities, "extensions") | {TASKS: {}}
+        extensions: Json = {TASKS: {}}
+        if "extensions" in self.capabilities:
+            extensions = member(self.capabilities, "extensions") | extensions
         self.capabilities = self.capabilities | {"extensions": extensions}
 
     def use_deadline(self, scope: trio.CancelScope, seconds: float) -> None:

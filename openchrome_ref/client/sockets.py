@@ -8,6 +8,8 @@ import ssl
 import trio
 
 READ_SIZE = 256 * 1024
+# The buffer for a larger read comes straight from the kernel, which costs more than a short reply.
+_FIRST_READ_SIZE = 32 * 1024
 _TCP_KEEPIDLE = getattr(socket, "TCP_KEEPIDLE", 0x10)  # macOS has it under another name.
 
 
@@ -24,7 +26,7 @@ class TcpConnection:
 
     def __init__(self, tcp: trio.SocketStream) -> None:
         self.socket = tcp.socket
-        self._tcp = tcp
+        self._tcp, self._read_size = tcp, _FIRST_READ_SIZE
         self._stream: trio.abc.Stream = tcp
 
     async def start_tls(self, context: ssl.SSLContext, host: str) -> "TcpConnection":
@@ -51,11 +53,13 @@ class TcpConnection:
         while True:
             await trio.lowlevel.wait_readable(descriptor)
             try:
-                return os.read(descriptor, READ_SIZE)
+                data = os.read(descriptor, self._read_size)
             except BlockingIOError:
                 continue
             except OSError as error:
                 raise HttpFailure(f"broke the connection ({error.strerror})") from None
+            self._read_size = _FIRST_READ_SIZE if len(data) < _FIRST_READ_SIZE else READ_SIZE
+            return data
 
 
 class _TlsConnection(TcpConnection):
@@ -70,7 +74,7 @@ class _TlsConnection(TcpConnection):
 
     async def receive(self) -> bytes:
         try:
-            return bytes(await self._stream.receive_some(READ_SIZE))
+            return bytes(await self._stream.receive_some(_FIRST_READ_SIZE))
         except trio.BrokenResourceError as error:
             raise HttpFailure(f"broke the connection ({error.__cause__})") from None
 

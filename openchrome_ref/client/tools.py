@@ -58,6 +58,11 @@ class ToolCatalog:
     def invalidate(self) -> None:
         self._changes += 1
 
+    def known(self, name: str) -> ToolTraits | None:
+        """Return what `find` would, unless the list must be read first."""
+        is_current = self._changes_when_read == self._changes
+        return self._tools.get(name, UNKNOWN_TOOL) if is_current else None
+
     async def find(self, name: str, capabilities: Json) -> ToolTraits:
         """Return a tool's traits, ignoring `ttlMs`. The upstream corrects a mistake in these."""
         if self._changes_when_read != self._changes:
