@@ -49,7 +49,7 @@ async def _find_input(act: Action, locate: Locator, count: int) -> tuple[CdpSess
         raise ToolError(f"{act.summary}, but the page asked for no file. Name its file input.")
     session, event = chooser
     if "backendNodeId" not in event:
-        raise ToolError(f"{act.summary}, and it uses showOpenFilePicker, which cannot be answered.")
+        raise ToolError(f"{act.summary}, but its picker cannot be answered. Name a file input.")
     if count > 1 and event["mode"] == "selectSingle":
         raise ToolError(f"{act.summary}, and the page asked for only one file.")
     name = f"the file chooser of {act.summary.removeprefix('Clicked ')}"

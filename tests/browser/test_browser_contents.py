@@ -6,7 +6,6 @@ import json
 import re
 import struct
 
-import browsing
 import pytest
 from browsing import host, hosting, shared_host, show, site
 

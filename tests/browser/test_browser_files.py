@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import browsing
 import pytest
 import wire
-from browsing import KeyStore, Remote, Tab, browser_process, hosting, site
+from browsing import KeyStore, Remote, Tab, family, hosting, site
 from wire import until
 
 from openchrome_ref import ToolError
@@ -125,10 +125,15 @@ def test_a_download_that_no_result_names_goes_with_its_tab(server, site):
     html = f"<script>fetch('{site.page(gate=gate)}').then(() => save('late.txt', 'x'))</script>"
     tab = server.host.open(site.page(SAVES_BLOB + html))
     gate.set()
-    folders = [browser_process(server.host.process.pid)[1].parent]
-    until(lambda: "A download has begun" in str(tab.result("read_page", {})))
+    commands = " ".join(family(server.host.process.pid).values())
+    folders = set(re.findall(r"--user-data-dir=(\S+)/profile", commands))
+
+    def waiting():
+        return [path for folder in folders for path in Path(folder).glob("downloads/*")]
+
+    until(waiting)
     tab.call("tabs_close")
-    until(lambda: not [path for folder in folders for path in folder.glob("downloads/*")])
+    until(lambda: not waiting())
     assert saved(server) == []
 
 
@@ -178,6 +183,7 @@ def test_a_tenant_fetches_and_uploads_its_own_files_only(server, site):
     result = tab.click("Get")
     uri, path = re.search(r"\(resource (\S+)\)", result)[1], path_in(result)
     assert base64.b64decode(fetch(server.acme, uri)["blob"]) == b"\0\xff"
+    assert "requires scope 'write'" in str(server.reader.exchange("resources/read", {"uri": uri}))
     (path.parent / "link").symlink_to(server.folder / "keys")
     for caller, wanted in [
         (server.zeta, uri),

@@ -5,7 +5,7 @@ from urllib.parse import parse_qsl
 
 import pytest
 from browsing import host, shared_host, show, site
-from programs import TESTS, node
+from programs import node
 
 FORM = """<h1>Name</h1><form method=post>
     <label>Name <input name=name value=old></label> <label>Last name <input name=last></label>
@@ -81,9 +81,7 @@ ITEMS = "<ul id=list>" + "".join(f"<li id={n} style=padding:12px>{n}" for n in "
 @pytest.mark.parametrize("options", ["{}", "{animation: 150}", "{forceFallback: true}"])
 def test_a_list_of_sortablejs_is_reordered(show, site, options):
     node()
-    source = (TESTS / "node_modules/sortablejs/Sortable.min.js").read_text()
-    library = site.page(source, headers={"Content-Type": "text/javascript"}, bare=True)
-    tab = show(f"""{ITEMS}<script src={library}></script><script>
+    tab = show(f"""{ITEMS}<script src=/packages/sortablejs/Sortable.min.js></script><script>
         Sortable.create(list, {{...{options}, onEnd: () => log(list.textContent)}})</script>""")
     tab.call("drag_drop", sourceSelector="#a", targetSelector="#d")
     assert site.heard() == "bcdae"

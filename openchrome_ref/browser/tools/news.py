@@ -21,6 +21,7 @@ from .common import ToolFunction, as_json, find_tab, output_of
 
 DOWNLOAD_SECONDS = 5  # That a call waits for a download, once.
 STILL_RUNNING = 'It is still running. wait_for with the type "download" saves it.'
+NOT_BEGUN = 'It has not begun yet. If it does, wait_for with the type "download" saves it.'
 UNSAVED = 'A download has begun. wait_for with the type "download" saves it.'
 
 
@@ -95,7 +96,7 @@ async def _save_downloads(tab: Tab, output: OutputFolder) -> list[Json]:
     for download in transfers.downloads:
         reports.append({"name": escape_marks(download.name), "unsaved": STILL_RUNNING})
     if transfers.expects_download:
-        reports.append({"unsaved": f"The page has asked for it. {STILL_RUNNING}"})
+        reports.append({"unsaved": NOT_BEGUN})
     if transfers.refused:
         why = f"{transfers.refused} more were refused, because {MAX_WAITING} were waiting."
         reports.append({"unsaved": why})

@@ -11,8 +11,8 @@ import trio
 
 from ...declarations.content import Content, ResourceContents, image, text
 from ...declarations.schema import param
-from ...handler import Call
-from ...jsonrpc import without_none
+from ...handler import Call, ToolError
+from ...jsonrpc import INVALID_PARAMS, RpcError, without_none
 from .. import printing, roots, screenshots
 from ..files import PDF, PICTURE, PICTURE_FORMATS
 from .common import TabArguments, as_json, find_tab, output_of, require_write_scope
@@ -121,7 +121,11 @@ async def page_pdf(call: Call, args: PdfArguments) -> str:
 
 async def files(call: Call, name: str, part: int | None = None) -> ResourceContents | None:
     """A download, PDF or picture in the output folder of the caller's tenant."""
-    data = await trio.to_thread.run_sync(output_of(call).read, name, part)
+    try:
+        require_write_scope(call, "reading a saved file")  # A download may hold a secret.
+        data = await trio.to_thread.run_sync(output_of(call).read, name, part)
+    except ToolError as error:
+        raise RpcError(INVALID_PARAMS, str(error)) from None
     if data is None:
         return None
     mime_type, encoding = mimetypes.guess_type(f"/{name}")
