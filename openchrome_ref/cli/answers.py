@@ -106,7 +106,8 @@ class Answers:
         if (missing or not is_accepted) and not self._has_terminal:
             hints = [f"--answer {name}=VALUE" for name in missing] or ["--answer accept"]
             raise UsageError(f"the server's question needs {' and '.join(hints)}")
-        if not (is_accepted or await self._ask("Agree?", {"type": "boolean"}, is_required=True)):
+        question = "Fill in its form?" if fields else "Agree?"
+        if not (is_accepted or await self._ask(question, {"type": "boolean"}, is_required=True)):
             return {"action": "decline"}
         for name in missing if is_accepted else fields:
             value = await self._ask(name, fields[name], is_required=name in missing)

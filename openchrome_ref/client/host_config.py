@@ -15,6 +15,7 @@ import attrs
 from .. import logs
 from ..jsonrpc import Json
 from ..settings import UsageError
+from .target import SECRET_NAME
 from .validation import member
 
 # Takes the description of a VS Code input, and returns what the user typed, if a user is there.
@@ -139,7 +140,7 @@ class _EntryReader:
         def replace(match: re.Match[str]) -> str:
             if (found := self._value_of(match)) is None:
                 raise UsageError(f"{name!r} uses {match[0]}, which is not set")
-            if is_secret:
+            if is_secret or SECRET_NAME.search(match[2]):
                 logs.hide(found.strip())
             return found
 

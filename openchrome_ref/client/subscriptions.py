@@ -77,7 +77,7 @@ class _ListenRequest(Caller):
 
     async def wait_for_acknowledgment(self) -> None:
         await self._answered.wait()
-        if self.error:
+        if self.error and not self.granted:
             raise self.error
 
     def cancel(self) -> None:
@@ -165,16 +165,17 @@ class UpstreamSubscriptions:
         async with self._lock:
             if connection is not self.connection:
                 self.connection, self._uris, self._listen = connection, set(), None
+            granted: Json = {}
             with trio.move_on_after(_SUBSCRIBE_TIME):
                 if connection.revision.stateless:
-                    await self._listen_for(connection, self._wanted(connection))
+                    granted = await self._listen_for(connection, self._wanted(connection))
                 else:
                     await self._subscribe_to(connection, self._wanted(connection))
             if self._has_gap and not connection.closed:
                 self._has_gap = False
                 for event in all_changed(self._audience.listeners):
                     self._audience.publish(event)
-            return self._listen.granted if self._listen else {_URIS: list(self._uris)}
+            return granted if connection.revision.stateless else {_URIS: list(self._uris)}
 
     def _wanted(self, connection: ClientConnection) -> Json:
         """Return the audience's filters as one, without what the upstream does not offer."""
@@ -206,11 +207,11 @@ class UpstreamSubscriptions:
                 if uri in uris:
                     self._uris.add(uri)
 
-    async def _listen_for(self, connection: ClientConnection, wanted: Json) -> None:
-        """A filter cannot be changed, so a new request takes over from the old one."""
+    async def _listen_for(self, connection: ClientConnection, wanted: Json) -> Json:
+        """Return what is granted. A filter cannot be changed, so a new request takes over."""
         old = self._listen
         if wanted == (old.wanted if old else {}):
-            return
+            return old.granted if old else {}
         new = self._listen = _ListenRequest(wanted) if wanted else None
         try:
             if new:
@@ -219,6 +220,7 @@ class UpstreamSubscriptions:
         finally:
             if old:
                 old.cancel()
+        return new.granted if new else {}
 
     async def _run_listen(self, connection: ClientConnection, listen: _ListenRequest) -> None:
         await listen.run(connection)

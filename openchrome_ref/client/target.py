@@ -31,7 +31,7 @@ _PROTOCOL_HEADERS = {
     *("accept", "connection", "content-length", "content-type", "transfer-encoding"),
     *("last-event-id", "mcp-method", "mcp-name", mcp_headers.SESSION, mcp_headers.VERSION),
 }
-_SECRET_NAME = re.compile("auth|token|key|secret|pass|cookie", re.IGNORECASE)
+SECRET_NAME = re.compile("auth|token|key|secret|pass|cookie", re.IGNORECASE)
 _LONGEST_QUOTATION = 300  # Characters.
 
 
@@ -108,7 +108,7 @@ class Upstream:
         if is_command and server:
             if cwd and not os.path.isdir(cwd):
                 raise UsageError(f"the command's cwd {os.fspath(cwd)} is not a folder")
-            logs.hide(*(value for name, value in env.items() if _SECRET_NAME.search(name)))
+            logs.hide(*(value for name, value in env.items() if SECRET_NAME.search(name)))
             words, folder = list(map(os.fspath, server)), os.fspath(cwd) if cwd else None
             if "\0" in "".join([*words, *env, *env.values()]) or "=" in "".join(env):
                 raise UsageError("the command or its env has a NUL, or a variable's name has an =")
@@ -179,7 +179,7 @@ def _hide_secrets_in(query: str) -> None:
     """An upstream's error may quote the URL that it was asked for."""
     for parameter in query.split("&"):
         name, _, value = parameter.partition("=")
-        if _SECRET_NAME.search(name):
+        if SECRET_NAME.search(name):
             logs.hide(value, unquote_plus(value))
 
 
@@ -217,7 +217,7 @@ def checked_header(name: str, value: str, *, is_secret: bool = False) -> dict[st
     name, value = name.strip().lower(), value.strip()
     if name in _PROTOCOL_HEADERS:
         raise UsageError(f"the header {name} cannot be set, because it belongs to the protocol")
-    if is_secret or _SECRET_NAME.search(name):
+    if is_secret or SECRET_NAME.search(name):
         logs.hide(value, value.rpartition(" ")[2])
     try:
         render_head("GET", "/", tuple({"host": "any", name: value}.items()))

@@ -163,7 +163,7 @@ class ClientTransport(abc.ABC):
         return decode(data)
 
     def _note_ignored(self, failure: ClientError) -> None:
-        log.warning("ignored for now: %s", failure)
+        log.warning("ignored: %s", failure)
         self.last_ignored = failure
 
     def _failure_for(self, message: Response | Unreadable) -> ClientError:
@@ -263,7 +263,8 @@ class SingleStreamTransport(ClientTransport):
         # An id that was used before belongs to a request that has ended.
         if id is None or not (id == _PING_ID or (type(id) is int and 0 < id <= self._last_id)):
             return self._take_unmatched(self._failure_for(response))
-        self._sent.pop(id, None)
+        if not self._sent.pop(id, None) and id != _PING_ID:
+            self.last_ignored = self._failure_for(response)
         return self._pending.settle(id, outcome)
 
     def _take_unreadable(self, message: Unreadable) -> None:

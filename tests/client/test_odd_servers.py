@@ -8,13 +8,14 @@ import zlib
 import pytest
 import trio
 from bridging import SCRIPTED, as_stateless, running_worker
-from wire import text_of
+from wire import LIST_CHANGED, MODERN, text_of
 
 from openchrome_ref import Client, RpcError
 from openchrome_ref.client import streamable_http, unmatched
 
 worker = pytest.fixture(running_worker)
 EVENTS = {"Content_Type": "text/event-stream"}
+OPEN_STREAM = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n"
 DONE = {"content": [{"type": "text", "text": "done"}]}
 RESPONSE = '{"jsonrpc":"2.0","id":ID,"result":{"content":[{"type":"text","text":"done"}]}}'
 NULL_ID = '{"jsonrpc":"2.0","id":null,"error":{"code":-32603,"message":"disk full"}}'
@@ -104,9 +105,8 @@ async def test_junk_and_an_unterminated_event_cost_nothing_on_http(worker, end):
 
 
 async def test_an_unmatched_event_ends_a_call_whose_stream_stays_open(worker):
-    head = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n"
     worker.script["tools/call"] = lambda x, message: x.wfile.write(
-        head + events(message, SUSPECT[0])
+        OPEN_STREAM + events(message, SUSPECT[0])
     )
     async with Client(worker.url) as client:
         with pytest.raises(RpcError, match='the id "other"'):
@@ -152,6 +152,23 @@ async def test_a_probe_and_a_poll_wait_for_retry_after(worker):
         assert await client.call_tool("any") == DONE
     assert trio.current_time() - began >= 2
     assert not worker.sent("initialize") + worker.sent("tasks/cancel")
+
+
+async def test_listening_outlasts_a_fault(worker):
+    params = {"notifications": {"toolsListChanged": True}}
+    message = {"jsonrpc": "2.0", "method": "notifications/subscriptions/acknowledged"}
+    event = f"data: {json.dumps(message | {'params': params})}\n\n"
+    hello = {"supportedVersions": [MODERN], "capabilities": {"tools": {"listChanged": True}}}
+    worker.script["server/discover"] = lambda exchange, message: exchange.result(hello)
+    worker.script["subscriptions/listen"] = in_turn(
+        *(status(503), stream(event), status(429), status(500)),
+        lambda exchange, message: exchange.wfile.write(OPEN_STREAM + event.encode()),
+    )
+    async with Client(worker.url) as client, client.listen(tools=True) as changes:
+        assert changes.granted == params["notifications"]
+        with trio.fail_after(30):
+            assert (await anext(changes))["method"] == LIST_CHANGED
+        assert len(worker.sent("subscriptions/listen")) == 5
 
 
 async def test_a_resumption_outlasts_faults_and_empty_polls(worker):
