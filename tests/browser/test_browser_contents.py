@@ -17,10 +17,12 @@ def picture_size(tab):
     return struct.unpack(">II", base64.b64decode(block["data"])[16:24])
 
 
-def test_the_list_of_tools_stays_short_and_its_limits_hold(host):
+def test_the_list_of_tools_stays_short_and_shows_the_limits_that_hold(host):
     tools = host.request("tools/list", {}).result()["tools"]
     listed = json.dumps(tools, separators=(",", ":"), ensure_ascii=False)
-    assert len(listed) < 0.6 * PLAYWRIGHT_MCP_CHARACTERS
+    assert len(listed) < 0.66 * PLAYWRIGHT_MCP_CHARACTERS
+    [find] = [tool for tool in tools if tool["name"] == "find"]
+    assert find["inputSchema"]["properties"]["waitForMs"]["maximum"] == 600_000
     tab = host.open("about:blank")
     assert "600000" in tab.error("find", query="a", waitForMs=1e9)
     assert "WORKSPACE_UNKNOWN" in tab.error("page_reload", workspace="other")

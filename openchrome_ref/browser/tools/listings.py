@@ -1,33 +1,26 @@
 """Shortening the list of tools, which a host puts in every prompt.
 
-What a listing leaves out is still checked. An error names the limit or the type that was broken.
+A listed argument keeps all its limits, so that a value that fits the listing is never refused.
 """
 
 from collections.abc import Collection
 
 from ...jsonrpc import Json
-
-UNLISTED_KEYWORDS = frozenset({
-    "additionalProperties", "maxItems", "maxLength", "maxProperties", "maximum",
-    "minItems", "minLength", "minimum", "pattern",
-})  # fmt: skip
+from ...translate import without
 
 
 def shorten_listing(listing: Json, unlisted: Collection[str]) -> None:
-    """Remove a tool's limits, its `unlisted` properties, and the annotation that is the default."""
-    listing["inputSchema"] = _shortened(listing["inputSchema"], unlisted)
+    """Remove a tool's `unlisted` properties, and the annotation that is the default."""
+    listing["inputSchema"] = _without(listing["inputSchema"], unlisted)
     if listing["annotations"] == {"readOnlyHint": False}:
         del listing["annotations"]
 
 
-def _shortened(schema: Json, unlisted: Collection[str]) -> Json:
-    short = {key: value for key, value in schema.items() if key not in UNLISTED_KEYWORDS}
-    if "items" in short:
-        short["items"] = _shortened(short["items"], unlisted)
-    if "properties" in short:
-        short["properties"] = {
-            name: _shortened(field, unlisted)
-            for name, field in short["properties"].items()
-            if name not in unlisted
-        }
-    return short
+def _without(schema: Json, unlisted: Collection[str]) -> Json:
+    if "properties" not in schema:
+        return schema
+    fields = schema["properties"]
+    listed = {name: _without(fields[name], unlisted) for name in fields if name not in unlisted}
+    if len(listed) < len(fields):  # A host that validates must let the unlisted ones through.
+        schema = without(schema, "additionalProperties")
+    return schema | {"properties": listed}
