@@ -158,13 +158,13 @@ def parse(value: Any) -> Request | Response:
         if params is None or params == []:  # PHP encodes an empty object as [].
             return Request(id, method, {})
         raise invalid("'params' must be an object")
-    match value:
-        case {"method": _}:
-            raise invalid("'method' must be a string, and not empty")
-        case {"error": {"code": int(code), "message": str(message)} as error}:
-            return Response(id, RpcError(code, message, error.get("data")))
-        case {"result": result} if id is not None and (type(result) is dict or result == []):
-            return Response(id, result or {})
+    if "method" in value:
+        raise invalid("'method' must be a string, and not empty")
+    match value.get("error"):
+        case {"code": int(code), "message": str(message), **rest}:
+            return Response(id, RpcError(code, message, rest.get("data")))
+    if id is not None and (type(result := value.get("result")) is dict or result == []):
+        return Response(id, result or {})
     raise invalid("a message needs a 'method', or an 'id' with a 'result' object, or an 'error'")
 
 

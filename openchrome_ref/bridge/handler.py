@@ -99,7 +99,8 @@ class Bridge:
             raise self._error_for_host(call, error) from None
 
     async def _forward(self, call: Call, received_at: float) -> Json:
-        params = call.params if call.principal.operator else self._states.unbind(call)
+        is_operator = call.principal.operator
+        params = call.params if is_operator else self._states.unbind(call)
         with await self._pool.find(call) as host:
             if host.awaits_initialize:
                 await host.wait_for_initialize(SLOW_DISCOVERY_TIME + DISCOVERY_TIME)
@@ -109,7 +110,7 @@ class Bridge:
                 return {LISTS[call.method]: []}
             request = ForwardedRequest(call, params, host, self._held_calls, received_at)
             result = await request.result(connection)
-        if call.principal.operator or self._held_calls.has_issued(result):
+        if is_operator or self._held_calls.has_issued(result):
             return result
         if call.method == "tools/list":
             result = tenancy.visible_tools(call, result)

@@ -4,8 +4,6 @@ The schema allows no null there. Some official clients accept one, and others re
 message. Unknown fields and a tool's own data keep their nulls.
 """
 
-from typing import Any
-
 from ..jsonrpc import Json
 
 # The fields that hold further objects of the protocol, or lists of them.
@@ -32,13 +30,9 @@ _OPTIONAL = _STRUCTURES | {
 def without_nulls(value: Json) -> Json:
     if None in value.values():
         value = {k: v for k, v in value.items() if v is not None or k not in _OPTIONAL}
-    if not _STRUCTURES.isdisjoint(value):
-        for name in _STRUCTURES.intersection(value):
-            value[name] = _cleaned(value[name])
+    for name in _STRUCTURES.intersection(value):
+        if type(inner := value[name]) is dict:
+            value[name] = without_nulls(inner)
+        elif type(inner) is list:
+            value[name] = [without_nulls(item) if type(item) is dict else item for item in inner]
     return value
-
-
-def _cleaned(value: Any) -> Any:
-    if type(value) is list:
-        return [without_nulls(item) if type(item) is dict else item for item in value]
-    return without_nulls(value) if type(value) is dict else value

@@ -6,6 +6,7 @@ Response heads are found and remembered by `HeadReader`, as the server's are, an
 import collections
 import functools
 import ssl
+import time
 from urllib.parse import quote, urljoin, urlsplit
 
 import h11
@@ -161,7 +162,7 @@ class Origin:
         while self._idle:
             connection, expiry = self._idle.pop()
             # An idle connection is readable only if the server has closed it.
-            if trio.current_time() < expiry and not connection.socket.is_readable():
+            if time.monotonic() < expiry and not connection.socket.is_readable():
                 return connection
             connection.socket.close()
         return None
@@ -170,7 +171,7 @@ class Origin:
         if idle_time <= 0:
             connection.socket.close()
             return
-        self._idle.append((connection, trio.current_time() + idle_time))
+        self._idle.append((connection, time.monotonic() + idle_time))
         if len(self._idle) > MAX_IDLE:
             oldest, _ = self._idle.popleft()
             oldest.socket.close()
