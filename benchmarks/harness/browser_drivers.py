@@ -214,9 +214,9 @@ class BareDriver(Driver):
 
     @staticmethod
     def command(bench: Bench, scratch: str) -> Command:
-        flags = [*chrome.FLAGS, *chrome.TEMPORARY_PROFILE_FLAGS, "--headless", "--no-sandbox"]
+        flags = [*chrome.FLAGS, *chrome.TEMPORARY_PROFILE_FLAGS, *chrome.HEADLESS_FLAGS]
         profile = str(Path(scratch, "profile"))
-        flags.append(f"--user-data-dir={profile}")
+        flags += "--no-sandbox", f"--user-data-dir={profile}"
         return ["sh", "-c", WRAPPER, profile, chrome.find(None), *flags]
 
     def post(self, method: str, /, **params: object) -> None:

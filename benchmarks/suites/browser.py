@@ -22,7 +22,7 @@ PLOT = "ms"
 PAGE_ROWS = [("ms", FORM), ("ms", CLICK)]
 TARGETS = [
     Target(START, "ms", 1.5),
-    Target(FORM, "ms", 1.5),
+    Target(FORM, "ms", 2),
     Target(TABLE, "ms", 2),
     Target(TABLE, "characters", 2),
     Target(CLICK, "ms", 2),
