@@ -14,12 +14,8 @@ def effects_of_go(tab):
     return tab.click("Go").splitlines()[1:]
 
 
-def script_url(site, code, **options):
-    url = site.page("", headers=SCRIPT, **options)
-    path = "/" + url.rpartition("/")[2]
-    status, headers, _, gate = site.routes[path]
-    site.routes[path] = status, headers, code, gate
-    return url
+def script_url(site, code, gate=None):
+    return site.page(code, headers=SCRIPT, bare=True, gate=gate)
 
 
 @pytest.mark.parametrize(
@@ -56,6 +52,27 @@ def test_form_validation_is_reported(show):
     assert effects_of_go(tab)[0].startswith('Form validation failed at textbox "Email" [ref_')
     assert "required invalid" in tab.read()
     assert "validation" not in tab.call("form_input", ref=tab.ref("Email"), value="a")
+
+
+@pytest.mark.parametrize(
+    "button, is_stopped",
+    [
+        ("<button type=button onclick=form.requestSubmit()>", True),
+        ("<button onclick='form.checkValidity(); return false'>", True),
+        ("<button type=button onclick=form.checkValidity()>", False),
+    ],
+)
+def test_a_check_by_script_is_reported_only_if_it_stops_a_form(show, button, is_stopped):
+    tab = show(f"<form><input id=x type=email value=a oninput=checkValidity()>{button}Go</form>")
+    assert ("validation failed" in tab.click("Go")) is is_stopped
+    assert "validation" not in tab.call("computer", action="type", ref=tab.ref("#x"), text=" b")
+
+
+def test_enter_in_an_invalid_field_is_reported(show):
+    tab = show("<form><input id=x required></form>")
+    assert "validation failed" in tab.call(
+        "computer", action="key", ref=tab.ref("#x"), text="Enter"
+    )
 
 
 @pytest.mark.parametrize(

@@ -26,8 +26,9 @@ class Recording {
   #altered = new WeakSet();
   #typedInto = new WeakSet();
   #valuesBefore = new Map();
-  #invalid = new Map(); // The message of each field that stopped a form.
-  #maySubmit = false;
+  #invalid = new Map(); // The message of each field that failed a check.
+  #pressed = null; // The element that had the latest click or key.
+  #submitted = null; // The form that the input asked to send.
   #copied = "";
   #refusedUrl = null;
   #scrolled = null;
@@ -45,6 +46,7 @@ class Recording {
     }
     listen(window, ARRIVAL_EVENTS, this.#onArrival);
     listen(window, INPUT_EVENTS, this.#onInput);
+    listen(window, ["click", "keydown"], this.#onPress);
     listen(window, ["copy"], this.#onCopy);
     listen(window, ["paste"], () => this.#typedInto.add(focused()));
     listen(navigation, ["navigate"], this.#onNavigate);
@@ -66,9 +68,16 @@ class Recording {
     }
   }
 
-  #onArrival({ isTrusted, type, key }) {
+  #onArrival({ isTrusted }) {
     this.heardInput ||= isTrusted;
-    this.#maySubmit ||= type === "pointerup" || key === "Enter" || key === " ";
+  }
+
+  #onPress(event) {
+    [this.#pressed] = event.composedPath();
+    const control = ancestry(this.#pressed).find((up) => is(up, "button, input"));
+    const isEnterInField = event.key === "Enter" && takesText(control);
+    const isSubmitButton = event.type === "click" && /^(submit|image)$/.test(control?.type);
+    if (isEnterInField || isSubmitButton) this.#submitted = control.form;
   }
 
   #onInput(event) {
@@ -77,10 +86,18 @@ class Recording {
     if (event.type === "input") this.#typedInto.add(focused());
   }
 
-  /** Pages also check their fields while a person types, which stops nothing. */
   #onInvalid({ target }) {
-    if (this.#maySubmit && this.#invalid.size < MAX_INVALID)
-      this.#invalid.set(target, target.validationMessage);
+    if (this.#invalid.size < MAX_INVALID) this.#invalid.set(target, target.validationMessage);
+  }
+
+  /**
+   * Pages also check their fields at other times, which stops nothing. So a field counts only if
+   * its form was to be sent, or if Chrome has moved the focus to it to show its message.
+   */
+  #stoppedForm(el) {
+    if (el.form && el.form === this.#submitted) return true;
+    const wasPressed = ancestry(this.#pressed).some((up) => up === el || up.control === el);
+    return !!this.#pressed && !wasPressed && focused() === el;
   }
 
   #onNavigate({ destination }) {
@@ -117,7 +134,8 @@ class Recording {
     const changes = delta(this.#before, survey(valueOf), isNew);
     const box = this.#scrolled === document ? document.scrollingElement : this.#scrolled;
     if (box?.isConnected) changes.push(describeScroll(box));
-    const notes = [...this.#invalid].map(
+    const stopping = [...this.#invalid].filter(([el]) => this.#stoppedForm(el));
+    const notes = stopping.map(
       ([el, message]) => `Form validation failed at ${describe(el)}: ${quote(clip(message, 300))}`,
     );
     if (this.#refusedUrl)
