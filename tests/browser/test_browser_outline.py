@@ -40,6 +40,16 @@ def test_a_long_value_is_said_to_be_cut_and_can_be_read_whole(show):
     assert f'value="{"a" * 3000}"' in tab.read(ref_id=tab.ref("#x"))
 
 
+def test_attributes_that_say_nothing_are_left_out(show):
+    tab = show("""<button id=:r1: type=button role=button title=Go>Go</button>
+        <input id=id-ddf80a2e aria-label=City placeholder=City><input id=line2 title=Street>""")
+    assert tab.read().splitlines() == [
+        "[1]<button/>Go ★",
+        '[2]<input label="City"/> ★',
+        '[3]<input id="line2" title="Street"/> ★',
+    ]
+
+
 def test_an_aria_grid_is_a_table_in_the_order_shown(show):
     def row(index, *cells):
         inner = "".join(f"<span role=gridcell aria-colindex={n}>{text}</span>" for n, text in cells)
@@ -80,6 +90,7 @@ def test_text_is_read_and_found(show, site, html):
         f"<div style=position:fixed;right:-320px;width:300px>{GO}</div>",
         f"<div style=height:0;overflow:hidden>{GO}</div>",
         f"<div style=position:absolute;left:-999px>{GO}</div>",
+        "<input aria-hidden=true tabindex=-1 style=opacity:0>",
         f"<div inert>{GO}</div>",
         f"<div style=pointer-events:none>{GO}</div>",
         f"<fieldset disabled>{GO}</fieldset>",
@@ -102,13 +113,14 @@ def test_a_control_that_cannot_be_used_has_no_star(show, html):
         f"<div style=position:relative><p style=height:2000px></p>{GO}</div>",
         f"<div style=height:0;overflow:hidden><p style=position:fixed>{GO}</div>",
         f"<div style=cursor:pointer>{GO}</div>",
+        f"<div tabindex=0 aria-label=Go><template shadowrootmode=open>{GO}</template></div>",
         "<label><input type=checkbox style=pointer-events:none onclick=log(1)>Go</label>",
         "<p id=x>Go</p><script>x.addEventListener('click', () => log(1))</script>",
         f"<div id=x></div>{GO}<script>x.addEventListener('mousedown', () => 0)</script>",
     ],
     ids=["over a backdrop", "in a fixed shell", "over a wallpaper", "raised over a wallpaper",
-         "out of a collapsed panel", "in a wrapper", "behind its label", "with a listener",
-         "beside an empty listener"],
+         "out of a collapsed panel", "in a wrapper", "in a component", "behind its label",
+         "with a listener", "beside an empty listener"],
 )  # fmt: skip
 def test_the_one_starred_control_can_be_used(show, site, html):
     tab = show(html)

@@ -39,6 +39,20 @@ def test_a_combobox_gets_its_option_clicked(show, site, html):
         assert site.heard() == chosen
 
 
+def test_a_label_leads_to_the_combobox_that_refers_to_it(show, site):
+    box = CLOSED_BOX.replace("id=x", "id=x aria-labelledby=name")
+    tab = show(f"<label id=name style=cursor:pointer>Language</label>{box}")
+    assert tab.read().count("★") == 1
+    for query, option in (("Language", "Rust"), ("#name", "Java")):
+        tab.call("form_input", ref=tab.ref(query), value=option)
+        assert site.heard() == option
+
+
+def test_a_password_field_with_suggestions_keeps_its_secret(show):
+    tab = show("<input id=x type=password aria-autocomplete=list maxlength=6>")
+    assert "secret" not in refusal(tab, "secret!") + fill(tab, "secret")
+
+
 def test_text_that_fits_no_option_is_not_called_a_choice(show, site):
     assert fill(show(TYPING_BOX), "Jav").startswith('Typed "Jav", but chose nothing')
     assert 'It offers "Java | JavaScript | Rust"' in refusal(show(CLOSED_BOX), "Jav")

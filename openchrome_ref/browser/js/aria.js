@@ -83,9 +83,17 @@ Object.assign(api, {
   },
 });
 
+/** The control of a label. One that HTML cannot tie to a label names the label itself. */
+function controlOf(el) {
+  if (tag(el) !== "label") return null;
+  if (el.control || !el.id) return el.control;
+  const naming = el.getRootNode().querySelectorAll(`[aria-labelledby~="${CSS.escape(el.id)}"]`);
+  return [...naming].find((each) => CONTROLS.has(role(each))) ?? null;
+}
+
 /** Whether an element with no role of its own looks as if it takes clicks. */
 function clickable(el, style) {
-  if (tag(el) === "label" && el.control) return false;
+  if (controlOf(el)) return false;
   if (attr(el, "onclick") !== null || parseInt(attr(el, "tabindex")) >= 0) return true;
   // A listener on a container is there for the elements inside it.
   if (clickListeners.has(el) && !is(el, "html, body") && holdsOnlyWords(el)) return true;
@@ -101,12 +109,20 @@ const hasPicture = (el) =>
 
 /** Whether a clickable element needs no ref: it only wraps one control, or it shows nothing. */
 function isSpare(el) {
-  if (attr(el, "onclick") !== null || label(el)) return false;
-  const inner = [el, ...el.querySelectorAll("*")];
-  const controls = inner.filter((each) => CONTROLS.has(role(each)));
-  if (controls.length > 1 || shownText(el, controls[0]) || inner.some(shadow)) return false;
-  if (inner.some((each) => !controls[0]?.contains(each) && hasPicture(each))) return false;
-  if (controls.length) return !isOffPage(controls[0]) && visible(surface(controls[0]));
+  if (attr(el, "onclick") !== null) return false;
+  const parts = [el];
+  const controls = [];
+  for (const part of parts) {
+    for (const node of children(part)) {
+      if (node instanceof Text && node.data.trim()) return false;
+      if (node instanceof Element && !UNSEEN.has(tag(node)))
+        (CONTROLS.has(role(node)) ? controls : parts).push(node);
+    }
+  }
+  const [control, another] = controls;
+  if (another || parts.some(hasPicture)) return false;
+  if (label(el) && !(control && name(control) === label(el))) return false;
+  if (control) return !isOffPage(control) && visible(surface(control));
   const isMeant = hint(el) || attr(el, "tabindex") || getComputedStyle(el).cursor === "pointer";
   return !isMeant || !isReachable(el);
 }

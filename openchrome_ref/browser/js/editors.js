@@ -16,6 +16,8 @@ const EDITOR_DRAWING = [
   ".cm-gutters",
   ".CodeMirror-code",
 ].join();
+// These stand for text that is folded or left out.
+const OMISSIONS = ".cm-gap, .cm-foldPlaceholder, .CodeMirror-foldmarker, .inline-folded, .ace_fold";
 const isEditorDrawing = (el) => is(el, EDITOR_DRAWING);
 
 /** The code editor whose input is `el`, if any. */
@@ -71,12 +73,13 @@ function editorText(el) {
 
 /** Whether an editor may hold other lines than those that it has drawn. */
 function isPartlyDrawn(el) {
+  const editor = editorOf(el);
+  if (editor?.root.querySelector(OMISSIONS)) return true;
   if (el.isContentEditable || is(el, ".cm-content")) {
     const isSpacer = (child) =>
       !child.isContentEditable && !child.hasChildNodes() && tag(child) === "div";
     return [...el.children].some(isSpacer);
   }
-  const editor = editorOf(el);
   const lines = editor ? drawnLines(editor).map((line) => line.getBoundingClientRect()) : [];
   if (!lines.length) return false;
   const numbers = editor.root.querySelectorAll(".margin .line-numbers").length;

@@ -20,7 +20,7 @@ function namedField(el) {
   const editorInput = !CONTROLS.has(role(el)) && closest(el, EDITOR_ROOTS);
   const wrapsField = role(el) === "combobox" || is(el, CELLS);
   return (
-    (tag(el) === "label" && el.control) ||
+    controlOf(el) ||
     (editorInput && editorInput.querySelector(EDITOR_INPUTS)) ||
     shadow(el)?.querySelector("input, textarea, select") ||
     (wrapsField && [...el.querySelectorAll("input, textarea, select")].find(visible)) ||
@@ -29,6 +29,7 @@ function namedField(el) {
 }
 
 function isCombobox(el) {
+  if (isPassword(el)) return false;
   if (tag(el) === "select") return !!comboboxFor(el);
   const [, parent] = ancestry(el);
   const pattern = "[role=combobox], [aria-haspopup=listbox], [aria-autocomplete=list]";

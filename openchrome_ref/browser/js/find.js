@@ -107,7 +107,7 @@ function withoutDuplicates(found) {
   const isWrapper = ({ el, kind, control }) =>
     !CONTROLS.has(kind) && (control ? controlWrappers : wrappers).has(el);
   const isTextOfControl = ({ el, control }) =>
-    !control && ancestry(el).some((up) => controls.has(up) || controls.has(up.control));
+    !control && ancestry(el).some((up) => controls.has(up) || controls.has(controlOf(up)));
   return found.filter((match) => !isWrapper(match) && !isTextOfControl(match));
 }
 

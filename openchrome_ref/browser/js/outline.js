@@ -6,6 +6,7 @@ const HOLDS_MORE = [
   "[contenteditable]",
   ...[...CONTROLS].map((kind) => `[role=${kind}]`),
 ].join();
+const GENERATED_ID = /[:=«]|_r_|\d-\d|(?=[a-f]{0,7}\d)[\da-f]{8}/;
 const HOLDS_BLOCKS = `table, form, iframe, object, embed, h1, h2, h3, h4, ul, ol, pre, [role=row]`;
 const DOM_ATTRIBUTES = [
   "id",
@@ -28,9 +29,16 @@ const holdsShadow = (el) => !!shadow(el) || [...el.querySelectorAll("*")].some(s
 const isWholeField = (el) =>
   is(el, "select, textarea") || !!editorOf(el) || (el.isContentEditable && holdsOnlyWords(el));
 
+const holdsOnlyItsChoice = (combobox) =>
+  !holdsShadow(combobox) &&
+  [...combobox.querySelectorAll(HOLDS_MORE)].every(
+    (inner) => is(inner, "[role=textbox][aria-readonly=true]") && !inner.firstElementChild,
+  );
+
 /** Whether a control, heading or image is one line, with no lines for its content. */
 function isLeaf(el, kind, style) {
   if (isWholeField(el)) return true;
+  if (kind === "combobox" && holdsOnlyItsChoice(el)) return true;
   if (CONTROLS.has(kind) || kind === "heading")
     return !shadow(el) && !(el.firstElementChild && el.querySelector(HOLDS_MORE));
   return holdsOnlyWords(el) && !(keepsSpaces(style) && el.textContent.includes("\n"));
@@ -52,6 +60,14 @@ function quotedValue(el, kind, isTop) {
   return `${quoteExactly(clip(text, MAX_VALUE))} (cut: ref_id gives all)`;
 }
 
+/** Whether an attribute says something: it is not generated, and does not repeat `names`. */
+function isTelling(el, key, given, names) {
+  if (key === "id") return !GENERATED_ID.test(given);
+  if (key === "title" || key === "placeholder") return !names.includes(clean(given));
+  if (key === "role") return !["presentation", "none", tag(el)].includes(given);
+  return key !== "type" || given !== "button" || tag(el) !== "button";
+}
+
 /** The name of an element whose content has lines of its own. */
 function containerName(el, kind, text) {
   if (CONTROLS.has(kind) || kind === "heading") return clip(name(el, kind), 200);
@@ -64,11 +80,12 @@ const FORMATS = {
     ref: (el) => ref(el, ""),
     element(el, { kind, text, starred, flags, isTop }) {
       let line = `${ref(el, "")}<${clip(clean(tag(el)), 100)}`;
+      const labelled = label(el) || (text && el.firstElementChild ? contentName(el, kind) : "");
       for (const key of DOM_ATTRIBUTES) {
         const given = attr(el, key);
-        if (given) line += ` ${key}=${quote(clip(given, 300))}`;
+        if (given && isTelling(el, key, given, [text, labelled]))
+          line += ` ${key}=${quote(clip(given, 300))}`;
       }
-      const labelled = label(el) || (text && el.firstElementChild ? contentName(el, kind) : "");
       if (!text.toLowerCase().includes(labelled.toLowerCase()))
         line += ` label=${quote(clip(labelled, MAX_VALUE))}`;
       const shownValue = quotedValue(el, kind, isTop);

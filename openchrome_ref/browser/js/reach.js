@@ -152,8 +152,16 @@ function inertTest() {
   };
 }
 
+/** Whether a text field is there only to carry a widget's value to its form. */
+const isValueCarrier = (el, style) =>
+  tag(el) === "input" &&
+  el.type === "text" &&
+  is(el, "[aria-hidden=true][tabindex='-1']") &&
+  style.opacity === "0";
+
 /** Whether the pointer can get to a control that is shown. */
 function isReachable(el, style = getComputedStyle(el)) {
+  if (isValueCarrier(el, style)) return false;
   const { width, height, right, bottom } = el.getBoundingClientRect();
   const isPlain = width >= LEAST_SIZE && height >= LEAST_SIZE && right > 0 && bottom > 0;
   if (isPlain && style.pointerEvents !== "none") return true;
