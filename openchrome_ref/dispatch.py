@@ -8,18 +8,31 @@ cancellation and the same handling of errors.
 import collections
 import itertools
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import attrs
 import trio
 
 from . import failures, jsonrpc, limits, mcp_headers, revisions, translate
-from .handler import Call, Envelope, Handler, Owner, Principal, Responder, Trace, checked_log_level
+from .handler import (
+    Call,
+    Envelope,
+    Handler,
+    Owner,
+    Principal,
+    Responder,
+    Watcher,
+    checked_log_level,
+)
 from .jsonrpc import Id, Json, Request, Response, RpcError
 from .metrics import Metrics
 from .revisions import LATEST, REVISIONS, VERSION_KEY, Revision
 from .settings import Settings
 from .subscriptions import Subscriptions
+
+if TYPE_CHECKING:
+    from .check.strict import StrictChecker
+    from .check.trace import TraceFile
 
 Answer = Callable[[Call], Awaitable[None]]  # Does a call's work, and replies.
 
@@ -57,8 +70,8 @@ class Hooks:
     """The optional parts that the runner plugs into a dispatcher."""
 
     load_fallback: Callable[["Dispatcher"], Fallback] | None  # Called when it is first needed.
-    check: Callable[[Call, Json], None] | None  # `--strict`. It raises RpcError.
-    trace: Trace | None
+    strict: "StrictChecker | None"
+    trace: "TraceFile | None"
 
 
 class CallsInFlight:
@@ -110,11 +123,12 @@ class Dispatcher:
         in_flight: CallsInFlight,
         hooks: Hooks,
     ) -> None:
-        self.handler, self.in_flight, self.trace = handler, in_flight, hooks.trace
+        self.handler, self.in_flight, self.hooks = handler, in_flight, hooks
+        self.watcher: Watcher | None = hooks.strict or hooks.trace
         self.served = [name for name in reversed(REVISIONS) if name in settings.protocols]
         self.accounts = limits.Accounts(settings)
         self._rate = limits.Rate(settings.rate_limit) if settings.rate_limit else None
-        self._metrics, self._hooks = metrics, hooks
+        self._metrics = metrics
         self._serves_stateless = LATEST.name in self.served
         self._subscriptions = Subscriptions(handler)
         self._fallback: Fallback | None = None
@@ -131,17 +145,17 @@ class Dispatcher:
             return self.refuse_unreadable(error, envelope, responder, data)
         del data  # The call may last for days.
         try:
-            if self._hooks.load_fallback and not self._is_stateless(value, envelope):
+            if self.hooks.load_fallback and not self._is_stateless(value, envelope):
                 await (self._fallback or self.fallback()).receive(value, envelope, responder)
             elif call := self._read_call(value, envelope, responder):
-                await self.run(call, value, self._answer)
+                await self.run(call, self._answer)
         finally:
             envelope.account.memory.give(size)
 
     def _read_call(self, value: Any, envelope: Envelope, responder: Responder) -> Call | None:
         """Return the call that a stateless message makes. If it makes none, end its exchange."""
-        if self.trace:
-            responder = self.trace.watch(value, envelope, responder, LATEST)
+        if self.watcher:
+            responder = self.watcher.watch(value, envelope, responder, LATEST)
         request = parse_or_refuse(value, responder, LATEST)
         if type(request) is not Request:  # A stateless server never awaits a response.
             responder.reply(None, status=202)  # After a refusal, this does nothing.
@@ -169,15 +183,16 @@ class Dispatcher:
         return stateless
 
     def fallback(self) -> Fallback:
-        assert self._hooks.load_fallback
-        self._fallback = self._fallback or self._hooks.load_fallback(self)
+        assert self.hooks.load_fallback
+        self._fallback = self._fallback or self.hooks.load_fallback(self)
         return self._fallback
 
     def traced(
         self, value: Any, envelope: Envelope, responder: Responder, revision: Revision
     ) -> Responder:
-        """Under `--trace`, record the message and return a responder that records its answers."""
-        return self.trace.watch(value, envelope, responder, revision) if self.trace else responder
+        """Show the message to any watcher, and return a responder that shows it the answers."""
+        watcher = self.watcher
+        return watcher.watch(value, envelope, responder, revision) if watcher else responder
 
     def _build_call(self, request: Request, envelope: Envelope, responder: Responder) -> Call:
         """Read a request's `_meta` (2026-07-28, Overview). A notification needs none."""
@@ -227,13 +242,13 @@ class Dispatcher:
     # From a call to a reply
 
     @trio.lowlevel.enable_ki_protection  # So a KeyboardInterrupt here is a tool's, never Ctrl-C.
-    async def run(self, call: Call, value: Json, answer: Answer) -> None:
+    async def run(self, call: Call, answer: Answer) -> None:
         """Await `answer(call)` within the limits. Reply for it if it fails or is cancelled."""
         error, quota, replied = None, None, False
         self.in_flight.add(call)
         try:
-            if self._hooks.check:
-                self._hooks.check(call, value)
+            if self.hooks.strict:
+                self.hooks.strict.check(call)
             if call.id is not None:
                 quota = self._admit(call)
             await answer(call)
@@ -302,7 +317,7 @@ class Dispatcher:
         self, error: RpcError, envelope: Envelope, responder: Responder, data: bytes = b""
     ) -> None:
         revision = LATEST
-        if self._hooks.load_fallback and not self._is_stateless(None, envelope):
+        if self.hooks.load_fallback and not self._is_stateless(None, envelope):
             revision = self.fallback().revision_of(envelope)
         refuse(error, None, self.traced(data, envelope, responder, revision), revision)
 

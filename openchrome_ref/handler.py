@@ -241,16 +241,20 @@ def checked_log_level(value: object) -> str:
     return str(value)
 
 
-class Trace(Protocol):
-    """Records messages, for `--trace`. The `watch` methods return wrappers that record."""
+class Watcher(Protocol):
+    """Sees every message, for `--trace` and `--strict`. It returns wrappers that see answers."""
 
     def watch(
         self, value: Any, envelope: Envelope, responder: Responder, revision: Revision
     ) -> Responder: ...
 
     def watch_stream(
-        self, stream: MessageStream, transport: str, revision: Revision
+        self, stream: MessageStream, revision: Revision, session: str | None
     ) -> MessageStream: ...
+
+
+class Trace(Protocol):
+    """Records the messages that a client exchanges with its upstream."""
 
     def record(
         self,
@@ -261,6 +265,8 @@ class Trace(Protocol):
         data: bytes,
         face: str = "host",
     ) -> None: ...
+
+    def record_head(self, direction: str, headers: Any, face: str, **fields: Any) -> None: ...
 
 
 class Handler(Protocol):

@@ -65,6 +65,10 @@ class Revision:
     resumption: bool = _has("2025-03-26", "2025-11-25", "HTTP", "GET streams, `Last-Event-ID`")
     version_header: bool = _has("2025-06-18", None, "HTTP", "`MCP-Protocol-Version`")
     priming: bool = _has("2025-11-25", "2025-11-25", "HTTP", "The priming event and `retry`")
+    binding_capabilities: bool = _has("2025-06-18", None, "rules", "Keeping to them is a MUST")
+    default_dialect: bool = _has("2025-11-25", None, "rules", "Schemas default to 2020-12")
+    tool_names: bool = _has("2025-11-25", None, "rules", "The characters of a tool's name")
+    origin_status: bool = _has("2025-11-25", None, "rules", "A refused `Origin` gets 403")
     # fmt: on
 
 

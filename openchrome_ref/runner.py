@@ -27,6 +27,7 @@ from .stdio import StdioTransport
 from .toolset import Toolset
 
 if TYPE_CHECKING:
+    from .check.strict import StrictChecker
     from .check.trace import TraceFile
 
 MakeHandler = Callable[[Settings, Metrics, Trace | None], Handler]
@@ -87,6 +88,7 @@ class Runner:
         self._parent = os.getppid()
         self._stop = trio.Event()
         self._trace: TraceFile | None = None
+        self._strict: StrictChecker | None = None
         self._daemon: HttpFrontEnd | None = None
         self._stdio: StdioTransport | None = None
 
@@ -103,6 +105,10 @@ class Runner:
             from .check.trace import TraceFile
 
             self._trace = TraceFile(self._settings.trace)
+        if self._settings.strict or self._settings.findings:
+            from .check.strict import StrictChecker
+
+            self._strict = StrictChecker(self._trace, self._settings.findings)
         try:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._run_tree, task_status.started)
@@ -115,8 +121,9 @@ class Runner:
         else:
             return
         finally:
-            if self._trace:
-                self._trace.close()
+            for watcher in (self._trace, self._strict):
+                if watcher:
+                    watcher.close()
         raise failure
 
     async def _run_tree(self, started: Callable[[str | None], None]) -> None:
@@ -134,25 +141,21 @@ class Runner:
             outer.cancel_scope.cancel()
 
     def _build_dispatcher(self) -> None:
-        settings, in_flight, check = self._settings, CallsInFlight(), None
-        if settings.strict:
-            from .check.strict import StrictChecker
-
-            check = StrictChecker(in_flight.on).check
+        settings = self._settings
         serves_legacy = any(REVISIONS[name].legacy for name in settings.protocols)
         hooks = Hooks(
             load_fallback=self._load_legacy if serves_legacy else None,
-            check=check,
+            strict=self._strict,
             trace=self._trace,
         )
         self._metrics = Metrics()
         handler = self._make_handler(settings, self._metrics, self._trace)
-        self._dispatcher = Dispatcher(handler, settings, self._metrics, in_flight, hooks)
+        self._dispatcher = Dispatcher(handler, settings, self._metrics, CallsInFlight(), hooks)
 
     def _load_legacy(self, dispatcher: Dispatcher) -> Fallback:
         from .legacy.wrapper import LegacyWrapper
 
-        wrapper = LegacyWrapper(dispatcher, self._settings, self._metrics, self._trace)
+        wrapper = LegacyWrapper(dispatcher, self._settings, self._metrics)
         self._nursery.start_soon(wrapper.run)
         return wrapper
 

@@ -197,7 +197,9 @@ class Settings:
         "Do not serve the tools with these names, or in these groups", merged=True)
     name: str = setting("openchrome", str, "--name", "The server's name, as clients see it")
     strict: bool = setting(False, switch, "--strict ~STRICT",
-        "Refuse the client mistakes that are otherwise forgiven")
+        "Log each rule that a client breaks, and refuse what breaks a MUST")
+    findings: str | None = setting(None, _path, "--findings ~FINDINGS",
+        "Be strict, and append each finding to this file, as JSON Lines")
     trace: str | None = setting(None, _path, "--trace ~TRACE",
         "Append every message to this file, as JSON Lines")
 

@@ -1,116 +1,217 @@
-"""`--strict`: refuse the client mistakes that are otherwise forgiven, and name the broken rule."""
+"""`--strict`: hold everything that a client sends to the rules, and refuse what breaks a MUST."""
 
+import contextlib
+import functools
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable
+from typing import Any
 
-import attrs
+from .. import jsonrpc, mcp_headers, revisions
+from ..handler import Call, Envelope, MessageStream, Owner, Responder
+from ..heads import HttpError
+from ..jsonrpc import RpcError
+from ..logs import log
+from ..revisions import ASSUMED, LATEST, REVISIONS, Revision
+from . import sections
+from .client_headers import ClientRequest, judge_headers
+from .conversation import CLIENT, SERVER, Conversation, Message, part
+from .findings import Finding, excerpt
+from .json_lines import JsonLinesFile, redact_strings
+from .messages import ONE_MESSAGE, VALID_JSON, judge
+from .rules import EVERY_RULE, FAIL, ProtocolRule, must
+from .trace import TraceFile
+from .watching import WatchedResponder, WatchedStream
 
-from .. import jsonrpc, mcp_headers
-from ..handler import Call, Owner
-from ..jsonrpc import Json, RpcError
-from ..revisions import CAPABILITIES_KEY
-
-REMEMBERED_IDS = 10_000  # For each session.
-_OBJECT_PARAMS = ("_meta", "arguments", "capabilities", "clientInfo", "inputResponses")
-
-
-@attrs.define
-class _SessionHistory:
-    """What a legacy client has sent so far."""
-
-    initialized: bool = False
-    id_hashes: dict[int, None] = attrs.Factory(dict)
-
-    def note_initialized(self) -> None:
-        self.initialized = True
-
-    def use_id(self, id: object) -> bool:
-        """Remember an id. Return whether it is new."""
-        if (key := hash(repr(id))) in self.id_hashes:
-            return False
-        self.id_hashes[key] = None
-        if len(self.id_hashes) > REMEMBERED_IDS:
-            del self.id_hashes[next(iter(self.id_hashes))]
-        return True
+CURSOR_OPAQUE = must(
+    "cursor-opaque", sections.PAGINATION, "A client sends only cursors that the server gave it."
+)
+STATE_ECHOED = must(
+    "request-state-echoed",
+    sections.INPUT_REQUESTS,
+    "A client sends `requestState` back unchanged, and only with the request that got it.",
+)
+# Only the handler can notice these mistakes. Each is known by its error's code, and a word in it.
+_KNOWN_REFUSALS = (
+    (jsonrpc.HEADER_MISMATCH, "Mcp-Param-", EVERY_RULE["mirrored-headers"]),
+    (jsonrpc.INVALID_PARAMS, "'cursor'", CURSOR_OPAQUE),
+    (jsonrpc.INVALID_PARAMS, "requestState", STATE_ECHOED),
+)
+_SHOWN_HEADERS = (
+    *("accept", "content-type", "mcp-method", "mcp-name"),
+    *(mcp_headers.VERSION, mcp_headers.SESSION),
+)
 
 
 class StrictChecker:
-    """The dispatcher's `check` hook. `calls_on` gives a transport's calls in flight."""
+    """Implements `handler.Watcher`, and passes each message on to the trace if there is one."""
 
-    def __init__(self, calls_on: Callable[[str], Sequence[Call]]) -> None:
-        self._calls_on = calls_on
-        self._sessions = weakref.WeakKeyDictionary[Owner, _SessionHistory]()
+    def __init__(self, trace: TraceFile | None, findings_path: str | None) -> None:
+        self._trace = trace
+        self._findings = JsonLinesFile(findings_path, "the findings") if findings_path else None
+        self._pipe: dict[bool, Conversation] = {}  # By whether its revision is legacy.
+        # A session keeps its conversation alive, and the conversation is found by the session's id.
+        self._by_owner = weakref.WeakKeyDictionary[Owner, Conversation]()
+        self._by_session = weakref.WeakValueDictionary[str, Conversation]()
+        self._principals = weakref.WeakKeyDictionary[Conversation, str]()
 
-    def check(self, call: Call, message: Json) -> None:
-        has_session = call.owner is not call.principal
-        _check_objects(call, message)
-        if call.transport == "http" and call.revision.streamable:
-            _check_headers(call, has_session)
-        if call.revision.legacy:
-            # A client without a session has no history.
-            history = _SessionHistory()
-            if has_session:
-                history = self._sessions.setdefault(call.owner, history)
-            _check_lifecycle(call, history)
-        elif call.transport == "stdio" and call.id is not None:
-            others = (other for other in self._calls_on("stdio") if other is not call)
-            if any(other.id == call.id for other in others):
-                raise _violation(call, "Overview, Requests", f"the id {call.id!r} is still in use")
+    def close(self) -> None:
+        if self._findings:
+            self._findings.close()
+
+    # The hooks
+
+    def watch(
+        self, value: Any, envelope: Envelope, responder: Responder, revision: Revision
+    ) -> Responder:
+        """Judge an incoming value or unreadable bytes. The responder carries the verdict."""
+        if self._trace:
+            responder = self._trace.watch(value, envelope, responder, revision)
+        conversation = self._conversation_of(value, envelope, revision)
+        broken = _judge_value(conversation, value)
+        if envelope.transport == "http" and type(value) is dict:
+            request = ClientRequest("POST", envelope.headers, value, conversation.revision)
+            broken = judge_headers(request) + broken
+        evidence = _evidence(envelope, value) if broken else ""
+        refusal = self.report(broken, conversation.revision, evidence)
+        return _JudgedResponder(responder, self, conversation, envelope, value, refusal)
+
+    def watch_stream(
+        self, stream: MessageStream, revision: Revision, session: str | None
+    ) -> MessageStream:
+        if self._trace:
+            stream = self._trace.watch_stream(stream, revision, session)
+        if conversation := self._by_session.get(session or ""):
+            return WatchedStream(stream, functools.partial(_record_sent, conversation))
+        return stream
+
+    def check(self, call: Call) -> None:
+        """Raise RpcError for a call whose message broke a MUST."""
+        responder = call.responder
+        assert isinstance(responder, _JudgedResponder)
+        if responder.refusal:
+            raise jsonrpc.invalid(responder.refusal)
+        if call.method == "initialize" and call.owner is not call.principal:
+            conversation = responder.conversation
+            self._by_owner[call.owner] = self._by_session[call.owner.id] = conversation
+            self._principals[conversation] = call.principal.id
+
+    def check_without_message(self, verb: str, envelope: Envelope) -> None:
+        """Raise HttpError for a GET or a DELETE that breaks a MUST."""
+        named = REVISIONS.get(envelope.version or "", ASSUMED)
+        revision = self._conversation_of(None, envelope, named).revision
+        broken = judge_headers(ClientRequest(verb, envelope.headers, {}, revision))
+        refusal = self.report(broken, revision, _evidence(envelope, verb))
+        if refusal and revision.legacy:  # Otherwise it gets the 405 that the revision asks for.
+            raise HttpError(400, "Bad request", refusal)
+
+    # Conversations and findings
+
+    def _conversation_of(self, value: Any, envelope: Envelope, revision: Revision) -> Conversation:
+        """A client may try a revision that is not served. Its message is judged by that one."""
+        params, method = part(value, "params"), part(value).get("method")
+        if method == "initialize":
+            if revision.stateless:
+                revision = REVISIONS.get(str(params.get("protocolVersion")), ASSUMED)
+            conversation = Conversation(revision if revision.legacy else ASSUMED)
+            if envelope.transport == "stdio":
+                self._pipe[True] = conversation
+            return conversation
+        if revisions.VERSION_KEY in part(params, "_meta"):
+            revision = LATEST
+        if envelope.transport == "stdio":
+            if revision.legacy not in self._pipe:
+                self._pipe[revision.legacy] = Conversation(revision)
+            return self._pipe[revision.legacy]
+        known = self._by_session.get(
+            mcp_headers.once(envelope.headers.get(mcp_headers.SESSION, ""))
+        )
+        if revision.legacy and known and self._principals[known] == envelope.principal.id:
+            return known
+        return Conversation(revision, has_history=False)
+
+    def report(
+        self,
+        broken: Iterable[tuple[ProtocolRule, str]],
+        revision: Revision,
+        received: str,
+        sent: bytes = b"",
+    ) -> str | None:
+        """Log each finding. Return the first that is a failure, as the reason for a refusal."""
+        refusal, reported = None, set()
+        for rule, complaint in broken:
+            if rule.id in reported:
+                continue
+            reported.add(rule.id)
+            finding = Finding(rule, revision, complaint, sent, received)
+            text = f"{finding.message} ({rule.section.cite(revision)})"
+            log.warning("strict: %s %s: %s", finding.level, rule.id, text)
+            if self._findings:
+                self._findings.append(finding.to_json())
+            if finding.level == FAIL:
+                refusal = refusal or text
+        return refusal
 
 
-def _violation(call: Call, section: str, mistake: str) -> RpcError:
-    return jsonrpc.invalid(f"{mistake} (MCP {call.revision.name}, {section})")
+def _judge_value(conversation: Conversation, value: Any) -> list[tuple[ProtocolRule, str]]:
+    if type(value) is bytes:  # It is empty if the message was too large to be read.
+        return [(VALID_JSON, "a message is not valid JSON")] if value else []
+    if type(value) is not list:
+        return judge(conversation, CLIENT, value)
+    # The members of a batch that is served are watched one by one.
+    if not conversation.revision.batches:
+        return [(ONE_MESSAGE, "this revision has no batches")]
+    if not value or any(part(member).get("method") == "initialize" for member in value):
+        return [(ONE_MESSAGE, "a batch is empty, or holds initialize")]
+    return []
 
 
-def _requests_section(call: Call) -> str:
-    return "Overview, Requests" if call.revision.streamable else "Messages, Requests"
+def _evidence(envelope: Envelope, content: Any) -> str:
+    headers = envelope.headers
+    shown = [f"[{name.title()}: {headers[name]}]" for name in _SHOWN_HEADERS if name in headers]
+    return " ".join([*shown, excerpt(redact_strings(content))])
 
 
-def _check_objects(call: Call, message: Json) -> None:
-    values = {name: call.params.get(name) for name in _OBJECT_PARAMS}
-    values["params"] = message.get("params")
-    if type(call.meta) is dict:
-        values[CAPABILITIES_KEY] = call.meta.get(CAPABILITIES_KEY)
-    for name, value in values.items():
-        if value == []:
-            raise _violation(call, _requests_section(call), f"'{name}' must be an object, not []")
+def _record_sent(conversation: Conversation, data: bytes) -> Any:
+    """Add a message of the server to its conversation, and return it."""
+    with contextlib.suppress(RpcError):  # A fixture may send a malformed one on request.
+        if type(value := jsonrpc.loads(data)) is dict:
+            conversation.record(Message(conversation, SERVER, value))
+            return value
+    return None
 
 
-def _check_headers(call: Call, has_session: bool) -> None:
-    headers, legacy = call.envelope.headers, call.revision.legacy
-    page = "Transports" if legacy else "Streamable HTTP"
-    accept = headers.get("accept", "").lower()
-    if "application/json" not in accept or "text/event-stream" not in accept:
-        section = "Sending Messages to the Server" if legacy else "Sending Messages"
-        mistake = "Accept must list application/json and text/event-stream"
-        raise _violation(call, f"{page}, {section}", mistake)
-    if call.method == "initialize":
-        if mcp_headers.SESSION in headers:
-            mistake = "initialize must come without an Mcp-Session-Id"
-            raise _violation(call, f"{page}, Session Management", mistake)
-        return
-    if legacy and not has_session:
-        raise _violation(call, f"{page}, Session Management", "Mcp-Session-Id is missing")
-    must_name_version = call.revision.version_header and (legacy or call.id is not None)
-    if must_name_version and headers.get(mcp_headers.VERSION) != call.revision.name:
-        mistake = f"MCP-Protocol-Version must be {call.revision.name}"
-        raise _violation(call, f"{page}, Protocol Version Header", mistake)
-    for name in (mcp_headers.SESSION, "mcp-method"):
-        if "," in headers.get(name, ""):
-            raise _violation(call, page, f"{name.title()} must be sent once")
+class _JudgedResponder(WatchedResponder):
+    """Carries a message's verdict, and adds what the server answers to the conversation."""
 
+    def __init__(
+        self,
+        inner: Responder,
+        checker: StrictChecker,
+        conversation: Conversation,
+        envelope: Envelope,
+        value: Any,
+        refusal: str | None,
+    ) -> None:
+        super().__init__(inner, self._on_sent, functools.partial(_record_sent, conversation))
+        self.conversation, self.refusal = conversation, refusal
+        self._checker, self._envelope = checker, envelope
+        self._request_id, self._method = jsonrpc.request_id(value), part(value).get("method")
 
-def _check_lifecycle(call: Call, history: _SessionHistory) -> None:
-    if call.id is None:
-        if call.method == "notifications/initialized":
-            history.note_initialized()
-        return
-    if call.method == "initialize":
-        for name in ("protocolVersion", "capabilities", "clientInfo"):
-            if name not in call.params:
-                raise _violation(call, "Lifecycle, Initialization", f"initialize lacks '{name}'")
-    elif call.method != "ping" and not history.initialized:
-        mistake = f"{call.method[:200]} came before notifications/initialized"
-        raise _violation(call, "Lifecycle, Initialization", mistake)
-    if not history.use_id(call.id):
-        raise _violation(call, _requests_section(call), f"the id {call.id!r} was already used")
+    def _on_sent(self, data: bytes) -> None:
+        error = part(_record_sent(self.conversation, data), "error")
+        for code, word, rule in () if self.refusal else _KNOWN_REFUSALS:
+            if error.get("code") == code and word in (complaint := str(error.get("message"))):
+                evidence = _evidence(self._envelope, self._method)
+                self._checker.report(
+                    [(rule, complaint)], self.conversation.revision, evidence, data
+                )
+
+    def reply(self, message: bytes | None, *, status: int = 200, retry_after: int = 0) -> None:
+        """A response is no call, so it is refused only here, after its request has taken it."""
+        if self.refusal and status == 202 and self._envelope.transport == "http":
+            omits_id = self.conversation.revision.omits_id
+            message, status = jsonrpc.failure(None, jsonrpc.invalid(self.refusal), omits_id), 400
+        is_first = not self._replied
+        super().reply(message, status=status, retry_after=retry_after)
+        if is_first and self._request_id is not None:
+            self.conversation.parties[CLIENT].close(self._request_id)

@@ -1,40 +1,42 @@
-"""`--trace`: a file with every message that was received or sent."""
+"""`--trace`: a file with every message and every HTTP head that was received or sent."""
 
-import contextlib
+import contextvars
 import datetime
-import errno
 import functools
-import os
-import select
-import time
-from collections.abc import Callable, Sequence
-from typing import Any
+import itertools
+import re
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, cast
 
+from .. import mcp_headers
 from ..handler import Envelope, MessageStream, Responder
-from ..jsonrpc import RpcError, dumps, loads
-from ..logs import log, redact
+from ..jsonrpc import Json, RpcError, dumps, loads, without_none
 from ..revisions import Revision
-from ..settings import UsageError
-from ..writer import Backpressure
+from .json_lines import JsonLinesFile
+from .watching import WatchedResponder, WatchedStream
 
-STALL_TIME = 2  # Seconds. A pipe that takes nothing for this long is no longer written to.
+if TYPE_CHECKING:
+    from ..streamable_http import Headers, HttpRequest
+
+Respond = Callable[["HttpRequest"], Awaitable[None]]
+
+_SECRET_HEADER = re.compile(
+    "auth|token|key|secret|pass|cookie|cred|sig|jwt|assert|referer|location"
+)
+_PUBLIC_HEADERS = ("www-authenticate",)
+_SCHEME = re.compile(r"(?:Bearer|Basic|DPoP) ", re.IGNORECASE)
+_LONGEST_REFUSAL = 1000  # Bytes of the body.
+
+# The HTTP request that the current task is answering.
+_answering = contextvars.ContextVar["_TracedRequest | None"]("answering", default=None)
 
 
-class TraceFile:
-    """Implements `handler.Trace`: each message is a line of JSON. No header is recorded."""
+class TraceFile(JsonLinesFile):
+    """Implements `handler.Watcher` and `handler.Trace`. One HTTP request has one `exchange`."""
 
     def __init__(self, path: str) -> None:
-        self._fd: int | None = None
-        try:
-            self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-            self._is_file = os.path.isfile(path)
-            if self._is_file:
-                os.fchmod(self._fd, 0o600)
-                if _has_torn_line(path):
-                    os.write(self._fd, b"\n")
-        except OSError as error:
-            self.close()
-            raise UsageError(f"cannot write the trace {path}: {error.strerror}") from None
+        super().__init__(path, "the trace")
+        self._exchanges = itertools.count(1)
 
     def record(
         self,
@@ -44,30 +46,24 @@ class TraceFile:
         method: str | None,
         data: bytes,
         face: str = "host",
+        **context: Any,
     ) -> None:
         """Append a message. `method` names the request that it belongs to, if there is one."""
-        if self._fd is None:
-            return
         try:
             content = {"message": loads(data)}
         except RpcError:
             content = {"unparsed": data.decode(errors="replace")}
-        line = {
-            "time": datetime.datetime.now(datetime.UTC).isoformat(),
-            "face": face,
-            "direction": direction,
-            "transport": transport,
-            "revision": revision.name,
-            "method": method,
-        }
-        unwritten = memoryview(dumps(_redact_strings(line | content)) + b"\n")
-        write = os.write if self._is_file else _write_unless_stalled
-        try:
-            while unwritten:  # A full disk takes a part of the line, and fails on the rest.
-                unwritten = unwritten[write(self._fd, unwritten) :]
-        except OSError as error:
-            log.error("the trace ends here: %s", error.strerror)
-            self.close()
+        start = _start_of_line(face, direction, transport, revision.name, method)
+        self.append(start | without_none(**context) | content)
+
+    def record_head(
+        self, direction: str, headers: Iterable[tuple[str, str]], face: str = "host", **fields: Any
+    ) -> None:
+        """Append the head of an HTTP request or response."""
+        shown = {name.lower(): _without_secret(name.lower(), value) for name, value in headers}
+        start = _start_of_line(face, direction, "http", None, None)
+        session = fields.pop("session", None) or shown.get(mcp_headers.SESSION)
+        self.append(start | without_none(session=session, **fields) | {"headers": shown})
 
     def watch(
         self, value: Any, envelope: Envelope, responder: Responder, revision: Revision
@@ -75,101 +71,98 @@ class TraceFile:
         """Record an incoming value or unreadable bytes. Return a responder that records too."""
         method = value.get("method") if type(value) is dict else None
         method = method if type(method) is str else None
+        request = _answering.get() if envelope.transport == "http" else None
+
+        def record(direction: str, method: str | None, data: bytes) -> None:
+            context = request.context if request else {}
+            self.record(direction, envelope.transport, revision, method, data, **context)
+
+        if request:
+            request.has_message = True
         if data := value if type(value) is bytes else dumps(value):
-            self.record("in", envelope.transport, revision, method, data)
-        record = functools.partial(self.record, "out", envelope.transport, revision)
-        return _TracedResponder(responder, record, method)
+            record("in", method, data)
+        sent = functools.partial(record, "out")
+        return WatchedResponder(
+            responder, functools.partial(sent, method), functools.partial(sent, None)
+        )
 
     def watch_stream(
-        self, stream: MessageStream, transport: str, revision: Revision
+        self, stream: MessageStream, revision: Revision, session: str | None
     ) -> MessageStream:
-        return _TracedStream(stream, functools.partial(self.record, "out", transport, revision))
+        record = functools.partial(self.record, "out", "http", revision, None, session=session)
+        return WatchedStream(stream, record)
 
-    def close(self) -> None:
-        if self._fd is not None:
-            with contextlib.suppress(OSError):  # A network disk repeats a write's error here.
-                os.close(self._fd)
-        self._fd = None
+    def watch_http(self, respond: Respond) -> Respond:
+        """Return a function that answers a request as `respond` does, and records both heads."""
 
+        async def respond_and_record(request: "HttpRequest") -> None:
+            traced = _TracedRequest(request, self, next(self._exchanges))
+            token = _answering.set(traced)
+            try:
+                await respond(cast("HttpRequest", traced))
+            finally:
+                _answering.reset(token)
 
-def _write_unless_stalled(fd: int, data: memoryview) -> int:
-    """Write as much to a pipe or a terminal as is certain not to block."""
-    poll = select.poll()
-    poll.register(fd, select.POLLOUT)
-    if not poll.poll(STALL_TIME * 1000):
-        raise OSError(errno.ETIMEDOUT, "nobody reads it")
-    return os.write(fd, data[: select.PIPE_BUF])
-
-
-def _has_torn_line(path: str) -> bool:
-    """Whether an earlier run stopped in the middle of a line, as it does on a full disk."""
-    with open(path, "rb", buffering=0) as file:
-        file.seek(max(os.path.getsize(path) - 1, 0))
-        if file.read(1) in (b"", b"\n"):
-            return False
-        time.sleep(0.1)  # Another server that shares the file may still be writing that line.
-        return not file.read(1)
+        return respond_and_record
 
 
-def _redact_strings(value: Any) -> Any:
-    """Redact each string by itself, so that the line stays valid JSON."""
-    if type(value) is dict:
-        if type(value.get("password")) is str:  # Such as the argument of `http_auth`.
-            value = value | {"password": "[hidden]"}
-        return {redact(name): _redact_strings(member) for name, member in value.items()}
-    if type(value) is list:
-        return [_redact_strings(item) for item in value]
-    return redact(value) if type(value) is str else value
+def _start_of_line(
+    face: str, direction: str, transport: str, revision: str | None, method: str | None
+) -> Json:
+    return {
+        "time": datetime.datetime.now(datetime.UTC).isoformat(),
+        "face": face,
+        "direction": direction,
+        "transport": transport,
+        "revision": revision,
+        "method": method,
+    }
 
 
-class _TracedStream:
-    """A `MessageStream` that records what passes through it."""
-
-    def __init__(self, stream: MessageStream, record: Callable[[str | None, bytes], None]) -> None:
-        self._stream, self._record = stream, record
-
-    @property
-    def backpressure(self) -> Backpressure:
-        return self._stream.backpressure
-
-    def send(self, messages: Sequence[bytes]) -> None:
-        for message in messages:
-            self._record(None, message)
-        self._stream.send(messages)
+def _without_secret(name: str, value: str) -> str:
+    """A credential keeps its scheme, because a wrong scheme is a common mistake."""
+    scheme = _SCHEME.match(value)
+    if name in _PUBLIC_HEADERS or not (scheme or _SECRET_HEADER.search(name)):
+        return value
+    return f"{scheme[0] if scheme else ''}[hidden]"
 
 
-class _TracedResponder:
-    """A `Responder` that records what passes through it, under its request's method."""
+class _TracedRequest:
+    """An `HttpRequest` that records its own head, and that of its response."""
 
-    def __init__(
-        self, responder: Responder, record: Callable[[str | None, bytes], None], method: str | None
-    ) -> None:
-        self._responder, self._record, self._method = responder, record, method
-        self._replied = False
-        shared = responder.shared_stream
-        self.shared_stream = _TracedStream(shared, record) if shared else None
+    headers: Mapping[str, str]
 
-    @property
-    def backpressure(self) -> Backpressure:
-        return self._responder.backpressure
+    def __init__(self, request: "HttpRequest", trace: TraceFile, number: int) -> None:
+        self._request, self._trace = request, trace
+        self._added: Headers = ()
+        self.has_message = False  # If so, the response's body has a line of its own.
+        self.context: Json = {
+            "exchange": number,
+            "session": request.headers.get(mcp_headers.SESSION),
+        }
+        line = f"{request.method} {request.path}"
+        trace.record_head("in", request.headers.items(), **self.context, request=line)
 
-    @property
-    def can_stream(self) -> bool:
-        return self._responder.can_stream
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._request, name)
 
-    def send(self, messages: Sequence[bytes]) -> None:
-        for message in () if self._replied else messages:
-            self._record(self._method, message)
-        self._responder.send(messages)
+    def add_headers(self, headers: "Headers") -> None:
+        self._added += headers
+        for name, value in headers:
+            if name.lower() == mcp_headers.SESSION:
+                self.context["session"] = value
+        self._request.add_headers(headers)
 
-    def reply(self, message: bytes | None, *, status: int = 200, retry_after: int = 0) -> None:
-        if message and not self._replied:
-            self._record(self._method, message)
-        self._replied = True
-        self._responder.reply(message, status=status, retry_after=retry_after)
+    def respond(self, status: int, headers: "Headers" = (), body: bytes = b"") -> None:
+        is_refusal = status >= 400 and not self.has_message
+        refusal = body[:_LONGEST_REFUSAL].decode(errors="replace") if is_refusal else None
+        self._record(status, headers, refusal)
+        self._request.respond(status, headers, body)
 
-    def cancel(self) -> None:
-        self._responder.cancel()
+    def start_stream(self, headers: "Headers", heartbeat: bytes, interval: float) -> None:
+        self._record(200, headers, None)
+        self._request.start_stream(headers, heartbeat, interval)
 
-    def hang_up(self) -> None:
-        self._responder.hang_up()
+    def _record(self, status: int, headers: "Headers", refusal: str | None) -> None:
+        fields: Json = self.context | {"status": status, "refusal": refusal}
+        self._trace.record_head("out", headers + self._added, **fields)

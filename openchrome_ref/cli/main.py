@@ -16,6 +16,7 @@ _OTHER_COMMANDS = """\
 other commands, each with its own --help:
   bridge URL | -- COMMAND...   serve another MCP server, in any revision
   call URL | -- COMMAND...     send one request to a server, and print the result
+  check URL | -- COMMAND...    tell what is wrong with an MCP server
   login URL, logout URL        sign in to a server with OAuth, or forget its tokens
   admin keys                   create, list, revoke and rotate API keys
   transports                   show each transport's status, or plan a deprecation"""
@@ -40,6 +41,12 @@ def _call(parser: argparse.ArgumentParser) -> None:
     from . import call
 
     call.add_arguments(parser)
+
+
+def _check(parser: argparse.ArgumentParser) -> None:
+    from . import check
+
+    check.add_arguments(parser)
 
 
 def _login(parser: argparse.ArgumentParser) -> None:
@@ -70,6 +77,7 @@ _COMMANDS: dict[str, Callable[[argparse.ArgumentParser], None]] = {
     "serve": serving.add_arguments,
     "bridge": _bridge,
     "call": _call,
+    "check": _check,
     "login": _login,
     "logout": _logout,
     "admin": _admin,

@@ -74,9 +74,7 @@ class RemoteTransport(ClientTransport):
             if authorizer := self.upstream.authorizer:
                 response = await self._request_with_token(authorizer, verb, headers, body)
             else:
-                response = await self._origin.request(
-                    verb, self._target, headers, body, self.cookies
-                )
+                response = await self._request(verb, headers, body)
         except HttpFailure as error:
             raise self._down(error) from None
         except AuthorizationFailed as error:
@@ -88,6 +86,19 @@ class RemoteTransport(ClientTransport):
         with response:
             raise await self._error_of(response)
 
+    async def _request(self, verb: str, headers: Headers, body: bytes) -> HttpResponse:
+        """The trace shows neither the URL nor the user's own headers, as any may hold a secret."""
+        if trace := self.upstream.trace:
+            hidden = tuple((name, "[hidden]") for name, _ in self.upstream.headers)
+            trace.record_head("out", headers + hidden, "upstream", request=verb)
+        response = await self._origin.request(verb, self._target, headers, body, self.cookies)
+        if trace:
+            head, session = response.head, self.session_id
+            trace.record_head(
+                "in", head.headers.items(), "upstream", status=head.status, session=session
+            )
+        return response
+
     async def _request_with_token(
         self, authorizer: Authorizer, verb: str, headers: Headers, body: bytes
     ) -> HttpResponse:
@@ -97,9 +108,7 @@ class RemoteTransport(ClientTransport):
         while True:
             credential = await authorizer.credential()
             authorization = (("authorization", credential),) if credential else ()
-            response = await self._origin.request(
-                verb, self._target, headers + authorization, body, self.cookies
-            )
+            response = await self._request(verb, headers + authorization, body)
             status = response.head.status
             if status not in (401, 403):
                 return response

@@ -41,6 +41,8 @@ class Routes:
             "/mcp/sse": {"GET": self._serve_legacy},
             "/metrics": {"GET": self._show_metrics},
         }
+        if trace := dispatcher.hooks.trace:
+            self.respond = trace.watch_http(self.respond)  # type: ignore[method-assign, assignment]
         metrics.add_gauge("streams", dispatcher.accounts.count_streams)
         metrics.add_gauge("budgeted_bytes", dispatcher.accounts.count_bytes)
         # These are always listed. The legacy wrapper and the browser replace them when they load.
@@ -120,6 +122,8 @@ class Routes:
         return HttpError(403, "Forbidden", cause)
 
     async def _serve_legacy(self, request: HttpRequest, envelope: Envelope) -> None:
+        if strict := self._dispatcher.hooks.strict:
+            strict.check_without_message(request.method, envelope)
         served = self._dispatcher.served
         names_stateless = envelope.version == LATEST.name
         if served == [LATEST.name] or (names_stateless and LATEST.name in served):

@@ -5,7 +5,7 @@ import functools
 import trio
 
 from .. import sse
-from ..handler import Call, Handler, MessageStream, Trace
+from ..handler import Call, Handler, MessageStream, Watcher
 from ..revisions import Revision
 from ..streamable_http import HttpRequest, HttpResponder, SseStream
 from ..subscriptions import Listener
@@ -16,9 +16,9 @@ from .sessions import ALL_LIST_CHANGES, Session
 class LegacyStreams:
     """The SSE streams of legacy clients."""
 
-    def __init__(self, handler: Handler, keepalive: float, trace: Trace | None) -> None:
+    def __init__(self, handler: Handler, keepalive: float, watcher: Watcher | None) -> None:
         self.store = ReplayStore()
-        self._handler, self._keepalive, self._trace = handler, keepalive, trace
+        self._handler, self._keepalive, self._watcher = handler, keepalive, watcher
         self._session_streams: dict[Session, list[ResumableStream]] = {}  # The newest is last.
         self._sessionless: set[trio.CancelScope] = set()
 
@@ -70,13 +70,13 @@ class LegacyStreams:
         request.write(sse.KEEPALIVE)
         streams = self._session_streams.setdefault(session, [])
         streams.append(stream)
-        session.listener.attach(self._traced(stream, session.revision))
+        session.listener.attach(self._traced(stream, session.revision, session.id))
         try:
             await stream.wait_detached()
         finally:
             streams.remove(stream)
             session.listener.attach(
-                self._traced(streams[-1], session.revision) if streams else None
+                self._traced(streams[-1], session.revision, session.id) if streams else None
             )
             if not streams:
                 del self._session_streams[session]
@@ -90,14 +90,14 @@ class LegacyStreams:
                 await self._handler.subscribe(call, listener, ALL_LIST_CHANGES)
                 stream = SseStream(request, self._keepalive)
                 request.write(sse.KEEPALIVE)
-                listener.attach(self._traced(stream, call.revision))
+                listener.attach(self._traced(stream, call.revision, None))
                 await trio.sleep_forever()
             finally:
                 listener.close()
                 self._sessionless.remove(scope)
 
-    def _traced(self, stream: MessageStream, revision: Revision) -> MessageStream:
-        return self._trace.watch_stream(stream, "http", revision) if self._trace else stream
+    def _traced(self, stream: MessageStream, revision: Revision, id: str | None) -> MessageStream:
+        return self._watcher.watch_stream(stream, revision, id) if self._watcher else stream
 
     def wind_down(self) -> None:
         """End the responses that carry only notifications. Their clients will come back."""

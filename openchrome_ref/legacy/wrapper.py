@@ -11,7 +11,7 @@ import trio
 
 from .. import dispatch, jsonrpc, mcp_headers, translate
 from ..dispatch import Dispatcher
-from ..handler import Call, Envelope, Principal, Responder, Trace
+from ..handler import Call, Envelope, Principal, Responder
 from ..jsonrpc import Json, Request, Response, RpcError
 from ..metrics import Metrics
 from ..revisions import ASSUMED, LATEST, REVISIONS, Revision
@@ -28,9 +28,7 @@ STREAM_COST = 8 * 1024  # Bytes of memory for a GET.
 class LegacyWrapper:
     """Implements `dispatch.Fallback`, and the GET and DELETE of the MCP endpoint."""
 
-    def __init__(
-        self, dispatcher: Dispatcher, settings: Settings, metrics: Metrics, trace: Trace | None
-    ) -> None:
+    def __init__(self, dispatcher: Dispatcher, settings: Settings, metrics: Metrics) -> None:
         self._dispatcher, self._keepalive = dispatcher, settings.sse_keepalive
         served = [REVISIONS[name] for name in dispatcher.served]
         self._served = {revision.name: revision for revision in served if revision.legacy}
@@ -38,7 +36,9 @@ class LegacyWrapper:
         self._assumed = self._served.get(ASSUMED.name, revisions[-1])
         self._sessions = SessionTable(dispatcher, settings)
         self._methods = LegacyMethods(dispatcher.handler, settings.tool_tier)
-        self._streams = LegacyStreams(dispatcher.handler, settings.sse_keepalive, trace)
+        self._streams = LegacyStreams(
+            dispatcher.handler, settings.sse_keepalive, dispatcher.watcher
+        )
         self._stdio_session: Session | None = None  # A pipe has one session at a time.
         metrics.add_gauge("mcp_sessions", lambda: len(self._sessions))
 
@@ -89,7 +89,7 @@ class LegacyWrapper:
             serve_member = functools.partial(self._serve_member, envelope, session, revision)
             await batches.serve(value, responder, serve_member)
         elif call := self._read_call(envelope, session, revision, value, responder):
-            await self._dispatcher.run(call, value, self._answer)
+            await self._dispatcher.run(call, self._answer)
 
     def _refuse(
         self, error: RpcError, value: Any, envelope: Envelope, responder: Responder
@@ -110,7 +110,7 @@ class LegacyWrapper:
         responder: Responder,
     ) -> None:
         if call := self._read_call(envelope, session, revision, value, responder):
-            await self._dispatcher.run(call, value, self._answer)
+            await self._dispatcher.run(call, self._answer)
 
     def _read_call(
         self,
@@ -183,7 +183,7 @@ class LegacyWrapper:
 
         initialize = _build_call(request, envelope, traced, revision, session)
         try:
-            await self._dispatcher.run(initialize, value, answer)
+            await self._dispatcher.run(initialize, answer)
         finally:
             if not established:
                 session.end()

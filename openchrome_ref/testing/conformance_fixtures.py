@@ -141,7 +141,7 @@ def _declare_protocol_features(tools: Toolset, echo: Tool, drop_stream: Tool) ->
             await trio.sleep(0.05)
         return "Done"
 
-    tools.tool("test_reconnection", read_only=True)(drop_stream)
+    tools.tool("test_reconnection", scope="read")(drop_stream)
 
     @tools.tool(read_only=True)
     async def test_custom_headers(

@@ -1,18 +1,23 @@
 """Starts `python -m openchrome_ref` for a test, and stops it however the test ends."""
 
 import concurrent.futures
+import json
+import os
 import re
 import secrets
 import subprocess
 import sys
+import tempfile
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Self, TypeVar
 
 import trio
 
-from ..settings import child_environment
+from ..jsonrpc import Json
+from ..settings import child_environment, switch
 
 T = TypeVar("T")
 
@@ -42,6 +47,13 @@ class Daemon:
     process: "subprocess.Popen[str]"
 
     def __init__(self, *flags: str, env: Mapping[str, str] | None = None) -> None:
+        self._findings_path: str | None = None
+        if "--strict" in flags or switch((env or {}).get("OPENCHROME_STRICT") or "0"):
+            descriptor, self._findings_path = tempfile.mkstemp(".jsonl", "openchrome-findings-")
+            os.close(descriptor)
+            weakref.finalize(self, os.unlink, self._findings_path)
+            end = flags.index("--") if "--" in flags else len(flags)
+            flags = (*flags[:end], "--findings", self._findings_path, *flags[end:])
         self.stdio_command = stdio_command(*flags)
         self.log: deque[str] = deque(maxlen=10_000)  # Its last lines on stderr.
         self._env = child_environment() | {
@@ -53,6 +65,17 @@ class Daemon:
         }
         self.token = self._env["OPENCHROME_AUTH_TOKEN"]
         self.headers = {"Authorization": f"Bearer {self.token}"} if self.token else {}
+
+    @property
+    def findings(self) -> list[Json]:
+        """The rules that clients have broken: at `url`, or in a server of `stdio_command`.
+
+        A finding is here before its client gets the answer, and stays after the daemon has ended.
+        """
+        if not self._findings_path:
+            raise RuntimeError('only a Daemon("--strict") has findings')
+        with open(self._findings_path, "rb") as lines:
+            return [json.loads(line) for line in lines if line.endswith(b"\n")]
 
     def __enter__(self) -> Self:
         self.process = subprocess.Popen(

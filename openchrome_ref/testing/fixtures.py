@@ -1,6 +1,6 @@
 """`--toolset fixtures`: tools for benchmarks, for other people's tests, and for conformance runs.
 
-They use the public API alone, and no other layer knows their names.
+Except for `faults`, they use the public API alone. No other layer knows their names.
 """
 
 from typing import Annotated, Any
@@ -9,7 +9,7 @@ import attrs
 import trio
 
 from .. import Call, Content, RpcError, ToolError, Toolset, param
-from . import conformance_fixtures
+from . import conformance_fixtures, faults
 from .conformance_fixtures import WATCHED_RESOURCE, Seconds
 
 tools = Toolset()
@@ -73,10 +73,12 @@ async def touch(call: Call) -> str:
     return "Touched"
 
 
-# Tools that misbehave, and hurt only their caller
+# Tools that misbehave, and hurt only their caller. Any key may call them, but they have no
+# `readOnlyHint`, which would invite a host or `openchrome check` to do so unasked.
+misbehaving = tools.tool(scope="read")
 
 
-@tools.tool(read_only=True)
+@misbehaving
 async def drop_stream(call: Call) -> str:
     """End this call's HTTP stream before its result. Only a legacy session can resume it."""
     if call.transport != "http":
@@ -86,13 +88,13 @@ async def drop_stream(call: Call) -> str:
     return "The stream was dropped"
 
 
-@tools.tool(read_only=True)
+@misbehaving
 async def stall() -> None:
     """Send nothing until the call is cancelled."""
     await trio.sleep_forever()
 
 
-@tools.tool(read_only=True)
+@misbehaving
 async def expire_session(call: Call) -> str:
     """End the caller's session, so that its next request is refused."""
     end_session = getattr(call.owner, "end", None)  # Of all owners, only a session can be ended.
@@ -102,7 +104,7 @@ async def expire_session(call: Call) -> str:
     return "The session has expired"
 
 
-@tools.tool(read_only=True)
+@misbehaving
 async def huge_result(
     bytes: Annotated[int, param("The length of the text", minimum=0, maximum=64 << 20)] = 16 << 20,
 ) -> str:
@@ -110,7 +112,7 @@ async def huge_result(
     return "x" * bytes
 
 
-@tools.tool(read_only=True)
+@misbehaving
 async def fail(
     code: Annotated[int, param("The JSON-RPC error code")],
     message: str = "Failed on request",
@@ -120,4 +122,5 @@ async def fail(
     raise RpcError(code, message, data)
 
 
+faults.declare(misbehaving)
 conformance_fixtures.declare(tools, echo=echo, drop_stream=drop_stream)

@@ -23,6 +23,10 @@ READING_PATH = [
     *("subscriptions", "stdio", "streamable_http", "runner"),
 ]
 LIBRARIES = {"attrs", "cattrs", "h11", "trio", "wsproto", *sys.stdlib_module_names}
+OPTIONAL_LIBRARIES = {
+    "testing.pytest_plugin": {"pytest"},
+    "check.schemas": {"jsonschema", "referencing"},
+}
 
 # Wire files do no I/O, and import only each other.
 WIRE = {
@@ -93,7 +97,7 @@ def test_a_file_imports_only_what_its_layer_may(name):
         assert parts - {layer} <= MAY_IMPORT.get(name, MAY_IMPORT[layer])
     if name.startswith("daemon.oauth."):
         libraries -= {"jwt"}  # It comes with the extra `oauth`.
-    assert libraries <= LIBRARIES | {"pytest" if name == "testing.pytest_plugin" else "pydantic"}
+    assert libraries <= LIBRARIES | OPTIONAL_LIBRARIES.get(name, {"pydantic"})
     assert "trio" not in libraries or layer not in WIRE
 
 

@@ -58,7 +58,7 @@ def check_trace(lines):
     """Check every distinct message that was sent. Returns how many there were."""
     sent = {}
     for entry in map(json.loads, lines):
-        if entry["direction"] == "out":
+        if entry["direction"] == "out" and "headers" not in entry:
             sent[entry["revision"], entry["method"], json.dumps(entry["message"])] = entry[
                 "message"
             ]

@@ -1,11 +1,12 @@
 """A trace that cannot be written costs no call, and no later run's records."""
 
+import collections
 import json
 import os
 import resource
 
 import pytest
-from wire import ERAS
+from wire import ERAS, LEGACY
 
 
 def echo_large_texts(client):
@@ -44,3 +45,28 @@ def test_an_odd_value_gets_the_same_reply_with_a_trace(servers, tmp_path, value)
         client.write(text.replace('"VALUE"', value).encode() + b"\n")
         replies.append(next(client))
     assert replies[0] == replies[1]
+
+
+def test_the_trace_has_statuses_sessions_refusals_and_headers(servers, tmp_path):
+    process = servers.daemon("--trace", str(trace := tmp_path / "trace"))
+    client = process.client(LEGACY)
+    secrets = {"Cookie": "a=crumbs", "X-Api-Key": "short", "X-Other": "Basic dXNlcg=="}
+    client.send(client.message("ping"), secrets | {"X-Team": "blue"})
+    process.stranger(token="not-the-token").fetch("POST", b"{}")
+    client.fetch("DELETE")
+    process.stop()
+    for secret in ("crumbs", "short", "dXNlcg", "not-the-token", client.token):
+        assert secret not in trace.read_text()
+    exchanges = collections.defaultdict(list)
+    for entry in map(json.loads, trace.read_text().splitlines()):
+        exchanges[entry["exchange"]].append(entry)
+    hello, initialized, ping, refused, deletion = exchanges.values()
+    statuses = [
+        entry["status"] for each in exchanges.values() for entry in each if "status" in entry
+    ]
+    assert statuses == [200, 202, 200, 401, 200]
+    assert {entry["session"] for entry in (*hello[2:], *initialized, *ping)} == {client.session}
+    assert [entry["method"] for entry in ping if "message" in entry] == ["ping", "ping"]
+    shown = {"authorization": "Bearer [hidden]", "cookie": "[hidden]", "x-team": "blue"}
+    assert shown.items() <= ping[0]["headers"].items()
+    assert "Unauthorized" in refused[1]["refusal"] and deletion[0]["request"] == "DELETE /mcp"

@@ -1,0 +1,99 @@
+"""A broken rule with its evidence, and the merging of those that have one cause. No I/O."""
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import attrs
+
+from ..jsonrpc import Json
+from ..logs import redact
+from ..revisions import Revision
+from .rules import FAIL, ProtocolRule
+
+_LONGEST_EVIDENCE = 600  # Characters.
+_LONGEST_VALUE = 80
+_SEARCHED_FOR_SECRETS = 1 << 16  # Characters at the start of a text. Only they can be shown.
+_MOST_OTHERS = 5
+
+
+def excerpt(content: Any, most: int = _LONGEST_EVIDENCE) -> str:
+    """Return the start of a text, of bytes or of a JSON value: one printable line, no secrets."""
+    if isinstance(content, bytes):
+        content = content[:_SEARCHED_FOR_SECRETS].decode(errors="backslashreplace")
+    if not isinstance(content, str):
+        content = json.dumps(content, ensure_ascii=False, separators=(",", ":"))
+    # Secrets are hidden first, because a secret that was cut in two is no longer recognized.
+    text = redact(content[:_SEARCHED_FOR_SECRETS])
+    shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text[:most])
+    return shown + "..." if len(text) > most else shown
+
+
+def quoted(value: Any) -> str:
+    """Return a JSON value as it may stand in a sentence."""
+    return excerpt(json.dumps(value, ensure_ascii=False), _LONGEST_VALUE)
+
+
+@attrs.frozen
+class Finding:
+    """One broken rule. `sent` and `received` are as seen by the side that checks."""
+
+    rule: ProtocolRule
+    revision: Revision
+    message: str = attrs.field(converter=excerpt)
+    sent: str = attrs.field(default="", converter=excerpt)
+    received: str = attrs.field(default="", converter=excerpt)
+
+    @property
+    def level(self) -> str:
+        return self.rule.level_in(self.revision)
+
+    def to_json(self) -> Json:
+        citation = self.rule.section.cite(self.revision)
+        return {
+            "id": self.rule.id,
+            "level": self.level,
+            "message": self.message,
+            "revision": self.revision.name,
+            "section": str(citation),
+            "url": citation.url,
+            "sent": self.sent,
+            "received": self.received,
+            "expected": self.rule.expected,
+        }
+
+
+@attrs.define
+class Cause:
+    """All the findings of one rule: the gravest and newest in full, and a few more in brief."""
+
+    finding: Finding
+    revisions: set[str] = attrs.Factory(set)
+    messages: dict[str, None] = attrs.Factory(dict)
+
+    def add(self, finding: Finding) -> None:
+        def weight(each: Finding) -> tuple[bool, str]:
+            return each.level == FAIL, each.revision.name
+
+        self.finding = max(self.finding, finding, key=weight)
+        self.revisions.add(finding.revision.name)
+        if len(self.messages) <= _MOST_OTHERS:
+            self.messages[finding.message] = None
+
+    def to_json(self) -> Json:
+        others = sorted(self.messages.keys() - {self.finding.message})
+        return self.finding.to_json() | {"revisions": sorted(self.revisions), "others": others}
+
+
+class Causes:
+    """Findings, merged by their rule's id."""
+
+    def __init__(self, findings: Iterable[Finding] = ()) -> None:
+        self._by_id: dict[str, Cause] = {}
+        for finding in findings:
+            self._by_id.setdefault(finding.rule.id, Cause(finding)).add(finding)
+
+    def __iter__(self) -> Iterator[Cause]:
+        """Failures come first."""
+        causes = self._by_id.values()
+        return iter(sorted(causes, key=lambda c: (c.finding.level != FAIL, c.finding.rule.id)))

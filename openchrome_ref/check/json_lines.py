@@ -1,0 +1,80 @@
+"""A private file to which values are appended as JSON Lines, with their secrets hidden."""
+
+import contextlib
+import errno
+import os
+import select
+import time
+from typing import Any
+
+from ..jsonrpc import Json, dumps
+from ..logs import log, redact
+from ..settings import UsageError
+
+STALL_TIME = 2  # Seconds. A pipe that takes nothing for this long is no longer written to.
+
+
+class JsonLinesFile:
+    """If a write fails, the file ends and the log says so. `what` names the file there."""
+
+    def __init__(self, path: str, what: str) -> None:
+        self._fd: int | None = None
+        self._what = what
+        try:
+            self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+            self._is_file = os.path.isfile(path)
+            if self._is_file:
+                os.fchmod(self._fd, 0o600)
+                if _has_torn_line(path):
+                    os.write(self._fd, b"\n")
+        except OSError as error:
+            self.close()
+            raise UsageError(f"cannot write {what} {path}: {error.strerror}") from None
+
+    def append(self, line: Json) -> None:
+        if self._fd is None:
+            return
+        unwritten = memoryview(dumps(redact_strings(line)) + b"\n")
+        write = os.write if self._is_file else _write_unless_stalled
+        try:
+            while unwritten:  # A full disk takes a part of the line, and fails on the rest.
+                unwritten = unwritten[write(self._fd, unwritten) :]
+        except OSError as error:
+            log.error("%s ends here: %s", self._what, error.strerror)
+            self.close()
+
+    def close(self) -> None:
+        if self._fd is not None:
+            with contextlib.suppress(OSError):  # A network disk repeats a write's error here.
+                os.close(self._fd)
+        self._fd = None
+
+
+def _write_unless_stalled(fd: int, data: memoryview) -> int:
+    """Write as much to a pipe or a terminal as is certain not to block."""
+    poll = select.poll()
+    poll.register(fd, select.POLLOUT)
+    if not poll.poll(STALL_TIME * 1000):
+        raise OSError(errno.ETIMEDOUT, "nobody reads it")
+    return os.write(fd, data[: select.PIPE_BUF])
+
+
+def _has_torn_line(path: str) -> bool:
+    """Whether an earlier run stopped in the middle of a line, as it does on a full disk."""
+    with open(path, "rb", buffering=0) as file:
+        file.seek(max(os.path.getsize(path) - 1, 0))
+        if file.read(1) in (b"", b"\n"):
+            return False
+        time.sleep(0.1)  # Another server that shares the file may still be writing that line.
+        return not file.read(1)
+
+
+def redact_strings(value: Any) -> Any:
+    """Redact each string by itself, so that the line stays valid JSON."""
+    if type(value) is dict:
+        if type(value.get("password")) is str:  # Such as the argument of `http_auth`.
+            value = value | {"password": "[hidden]"}
+        return {redact(name): redact_strings(member) for name, member in value.items()}
+    if type(value) is list:
+        return [redact_strings(item) for item in value]
+    return redact(value) if type(value) is str else value

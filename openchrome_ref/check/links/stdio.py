@@ -1,0 +1,195 @@
+"""The checker's stdio transport: a child process, and the rules for its stdout."""
+
+import contextlib
+import math
+import os
+import re
+import signal
+import subprocess
+from typing import Any
+
+import trio
+
+from ...client.target import Upstream
+from ...lines import LineSplitter
+from ...logs import redact
+from ...revisions import Revision
+from ...settings import child_environment
+from .. import sections
+from ..rules import must
+from .link import MAX_BYTES, Lost, NotReached
+from .one_stream import OneStreamLink
+from .round_trip import RoundTrip
+
+# The seconds that the child gets to exit before each signal.
+_ENDINGS = ((0.2, signal.SIGTERM), (2, signal.SIGKILL))
+_LAST_OUTPUT_TIME = 0.5  # Seconds between the child's exit and the end of its output.
+_PAUSE = 0.02  # Seconds between the pieces of a line.
+_KEPT_STDERR = 4096  # Bytes.
+_SHOWN_STDERR = 400  # Characters.
+_MAX_UNFINISHED = 1 << 20  # Bytes of a message that seems to go on in the next line.
+_BLANK_LINE = re.compile(rb"\n\r?\n")
+
+ONLY_MESSAGES = must(
+    "stdout-only-messages",
+    sections.STDIO,
+    "A server writes nothing but messages to stdout. Anything else belongs on stderr.",
+)
+ONE_LINE = must(
+    "stdout-one-line", sections.STDIO, "A message is one line, which ends with a newline."
+)
+
+
+class StdioLink(OneStreamLink):
+    """Starts the server, and ends its whole process group."""
+
+    name = "stdio"
+    facts = frozenset({"stdio", "one_stream"})
+
+    def __init__(self, upstream: Upstream, revision: Revision) -> None:
+        super().__init__(upstream, revision)
+        self._process: trio.Process | None = None
+        self._outbox, self._unwritten = trio.open_memory_channel[bytes | None](math.inf)
+        self._stderr = b""
+        self._last_byte = b"\n"
+        self._unfinished = b""
+        self._open_line = b""  # The start of the output after the last newline.
+
+    async def _open(self) -> None:
+        try:
+            self._process = process = await trio.lowlevel.open_process(
+                self.upstream.command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                env=child_environment() | self.upstream.env,
+                cwd=self.upstream.cwd,
+                process_group=0,
+            )
+        except OSError as error:
+            raise NotReached(f"cannot be started ({error.strerror})") from None
+        for task in (self._write, self._read, self._read_stderr, self._watch_exit):
+            self._nursery.start_soon(task, process)
+
+    async def _close(self) -> None:
+        self._judge_strays()
+        self._report_unfinished()
+        if not (process := self._process):
+            return
+        assert process.stdin and process.stdout and process.stderr
+        await process.stdin.aclose()
+        for seconds, number in _ENDINGS:
+            with trio.move_on_after(seconds):
+                await process.wait()
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, number)
+        await process.stdout.aclose()
+        await process.stderr.aclose()
+        await process.wait()
+
+    # Writing
+
+    def _transmit(self, trip: RoundTrip) -> None:
+        """A NUL in the data is not sent. It marks a pause between two writes."""
+        self._outbox.send_nowait(trip.data + b"\n")
+        trip.is_delivered = True
+
+    def close_stdin(self) -> None:
+        self._outbox.send_nowait(None)
+
+    @property
+    def has_exited(self) -> bool:
+        return self._process is not None and self._process.returncode is not None
+
+    async def _write(self, process: trio.Process) -> None:
+        assert process.stdin
+        with contextlib.suppress(trio.BrokenResourceError):  # The reader reports the server's end.
+            while (data := await self._unwritten.receive()) is not None:
+                for number, piece in enumerate(data.split(b"\0")):
+                    if number:
+                        await trio.sleep(_PAUSE)
+                    await process.stdin.send_all(piece)
+            await process.stdin.aclose()
+
+    # Reading
+
+    async def _read(self, process: trio.Process) -> None:
+        assert process.stdout
+        lines = LineSplitter(MAX_BYTES)
+        while self._count(data := bytes(await process.stdout.receive_some())):
+            if _BLANK_LINE.search(self._last_byte + data):
+                self.report(ONLY_MESSAGES, "stdout has a blank line", None, data)
+            self._last_byte = data[-1:]
+            _, newline, rest = data.rpartition(b"\n")
+            self._open_line = (rest if newline else self._open_line + rest)[:_KEPT_STDERR]
+            for line in lines.feed(data):
+                if line and self._count(b"", messages=1):
+                    self._read_line(line)
+            if not data:
+                await trio.sleep(_LAST_OUTPUT_TIME)
+                return self.end("closed its stdout")
+        return None
+
+    def _read_line(self, line: bytes) -> None:
+        values = None if self._unfinished else self._messages_in(line)
+        if values is None:
+            values = self._recover(line)
+        for value in values:
+            self._route(value, line)
+
+    def _messages_in(self, data: bytes) -> list[Any] | None:
+        """A number, or a log entry in JSON, is stray output and no message."""
+        values = self._decode(data, None) if data.lstrip(b"\xef\xbb\xbf")[:1] in b"{[" else None
+        members = {"jsonrpc", "id", "method", "result"}
+        is_message = values and all(type(each) is dict and each.keys() & members for each in values)
+        return values if is_message else None
+
+    def _recover(self, line: bytes) -> list[Any]:
+        """Report a line that is not a message. Return any message that it holds or completes."""
+        if self._unfinished:
+            if line.startswith(b'{"jsonrpc"') or len(self._unfinished) > _MAX_UNFINISHED:
+                self._report_unfinished()
+                self._read_line(line)
+                return []
+            line = self._unfinished + b" " + line
+        start = line.find(b"{")
+        if not self._unfinished and start:
+            self.report(ONLY_MESSAGES, "stdout has text that is not a message", None, line)
+        if start < 0:
+            return []
+        text, was_unfinished, self._unfinished = line[start:], bool(self._unfinished), b""
+        if text.count(b"{") > text.count(b"}"):
+            self._unfinished = text if not start else b""
+            return []
+        if not (values := self._messages_in(text)):
+            self.report(ONLY_MESSAGES, "stdout has text that is not a message", None, line)
+        elif was_unfinished:
+            self.report(ONE_LINE, "a message spans several lines", None, text)
+        return values or []
+
+    def _report_unfinished(self) -> None:
+        if self._unfinished:
+            self.report(ONLY_MESSAGES, "stdout has an unfinished message", None, self._unfinished)
+        self._unfinished = b""
+
+    def lose(self, trip: RoundTrip, seconds: float) -> Lost:
+        self._report_unfinished()
+        if self._open_line.strip() and not self.ending:
+            self.report(ONE_LINE, "the output does not end with a newline", trip, self._open_line)
+            return Lost()
+        return super().lose(trip, seconds)
+
+    async def _read_stderr(self, process: trio.Process) -> None:
+        assert process.stderr
+        async for data in process.stderr:
+            self._stderr = (self._stderr + data)[-_KEPT_STDERR:]
+
+    def last_words(self) -> str | None:
+        text = redact(self._stderr.decode(errors="replace")).strip()
+        return f"on stderr: {text[-_SHOWN_STDERR:]}" if text else None
+
+    async def _watch_exit(self, process: trio.Process) -> None:
+        status = await process.wait()
+        self.announce_change()
+        await trio.sleep(_LAST_OUTPUT_TIME / 5)
+        self.end(f"exited with status {status}")

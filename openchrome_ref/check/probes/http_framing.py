@@ -1,0 +1,189 @@
+"""Streamable HTTP: origins, content types, streams, mirrored headers and sessions."""
+
+import base64
+
+from ... import jsonrpc, mcp_headers
+from ...client.oauth.fetch import is_loopback
+from .. import sections
+from ..handshake import initialize_request
+from ..links.remote import EVENT_STREAM, JSON
+from ..links.round_trip import HeaderChanges, RoundTrip, Unchecked, Violation
+from ..links.streamable_http import StreamableLink
+from ..rules import RuleList
+from ..subject import UNKNOWN, UNKNOWN_VERSION, Probe, Subject
+from .tools import params_of, quick_calls
+
+PROBES = RuleList[Probe]()
+
+_FOREIGN_ORIGIN = "http://openchrome-check.invalid"  # It is only named, and never dialled.
+_STREAM_TIME = 2  # Seconds for a stream's head, and for its end after its response.
+_SHORTEST_SESSION_ID = 16
+_UNKNOWN_SESSION = "00000000-0000-4000-8000-000000000000"
+
+
+async def _send_with(server: Subject, headers: HeaderChanges) -> RoundTrip:
+    return await server.provoke(server.harmless(), headers)
+
+
+def _is_served(trip: RoundTrip) -> bool:
+    return (trip.status or 0) < 400
+
+
+# Origins and content types
+
+
+@PROBES.must(sections.ORIGIN, "streamable_http")
+async def origin_validated(server: Subject) -> None:
+    """A request from a foreign `Origin` is refused, from 2025-11-25 with 403.
+
+    Only on loopback is it certain that a foreign origin is not a valid one.
+    """
+    trip = await _send_with(server, {"origin": _FOREIGN_ORIGIN})
+    if _is_served(trip) and not is_loopback(server.link.upstream.name):
+        raise Unchecked("which origins are valid: the server is remote, and serves a foreign one")
+    trip.expect(not _is_served(trip), "a request from a foreign Origin was served")
+    if server.revision.origin_status:
+        trip.expect_status("a request from a foreign Origin", 403)
+
+
+@PROBES.should(sections.SENDING, "streamable_http")
+async def host_content_type(server: Subject) -> None:
+    """A `Content-Type` with a charset is still JSON."""
+    trip = await _send_with(server, {"content-type": f"{JSON}; charset=utf-8"})
+    trip.expect(_is_served(trip), f"a Content-Type with a charset got {trip.outcome}")
+
+
+@PROBES.should(sections.SENDING, "streamable_http")
+async def host_accept(server: Subject) -> None:
+    """`Accept: */*` is served. Some hosts send that in place of the two types."""
+    trip = await _send_with(server, {"accept": "*/*"})
+    trip.expect(_is_served(trip), f"Accept: */* got {trip.outcome}")
+
+
+# Streams
+
+
+@PROBES.should(sections.RECEIVING, "streamable_http")
+async def sse_ends_after_response(server: Subject) -> None:
+    """A request's stream ends after its response."""
+    trip = await server.send(server.harmless())
+    has_ended = await server.link.wait(lambda: trip.has_ended, _STREAM_TIME)
+    trip.expect(has_ended, f"the stream was still open {_STREAM_TIME} s after its response")
+
+
+@PROBES.must(sections.LISTENING, "legacy streamable_http")
+async def get_stream(server: Subject) -> None:
+    """A GET gets `text/event-stream`, or 405."""
+    trip = server.link.start(RoundTrip(b"", verb="GET"))
+    if not await server.link.wait(lambda: trip.status or trip.has_ended, _STREAM_TIME):
+        raise Unchecked(f"the GET stream: its head did not come in {_STREAM_TIME} s")
+    is_stream = trip.status == 200 and trip.media_type == EVENT_STREAM
+    trip.expect(is_stream or trip.status == 405, f"a GET got {trip.describe_received()[:60]}")
+
+
+@PROBES.should(sections.LISTENING, "stateless streamable_http")
+async def only_post(server: Subject) -> None:
+    """A server of 2026-07-28 alone answers GET and DELETE with 405."""
+    for verb in () if server.seen.speaks_legacy else ("GET", "DELETE"):
+        (await server.provoke(b"", verb=verb)).expect_status(f"a {verb}", 405)
+
+
+# Versions, and the headers that mirror the body
+
+
+@PROBES.must(sections.VERSION_HEADER, "legacy version_header streamable_http")
+async def version_header_validated(server: Subject) -> None:
+    """An unknown `MCP-Protocol-Version` gets 400."""
+    trip = await _send_with(server, {mcp_headers.VERSION: UNKNOWN_VERSION})
+    trip.expect_status("an unknown MCP-Protocol-Version", 400)
+
+
+@PROBES.should(sections.VERSION_HEADER, "legacy version_header streamable_http")
+async def version_header_optional(server: Subject) -> None:
+    """A legacy request without `MCP-Protocol-Version` is served in the agreed revision."""
+    trip = await _send_with(server, {mcp_headers.VERSION: None})
+    trip.expect(_is_served(trip), f"a request without MCP-Protocol-Version got {trip.outcome}")
+
+
+def _expect_mismatch(trip: RoundTrip, subject: str, *other_codes: int) -> None:
+    trip.expect_error(subject, jsonrpc.HEADER_MISMATCH, *other_codes)
+    trip.expect_status(subject, 400)
+
+
+@PROBES.must(sections.MIRRORING, "stateless streamable_http")
+async def mirrored_version(server: Subject) -> None:
+    """An `MCP-Protocol-Version` that differs from the body's gets 400 and the error -32020."""
+    trip = await _send_with(server, {mcp_headers.VERSION: UNKNOWN_VERSION})
+    _expect_mismatch(trip, "an MCP-Protocol-Version that differs", jsonrpc.UNSUPPORTED_VERSION)
+    if not server.seen.speaks_legacy:  # Or it may take the request for a legacy one.
+        trip = await _send_with(server, {mcp_headers.VERSION: None})
+        _expect_mismatch(trip, "a request without MCP-Protocol-Version")
+
+
+@PROBES.must(sections.MIRRORING, "stateless streamable_http")
+async def mirrored_method(server: Subject) -> None:
+    """An `Mcp-Method` that is missing, or differs from the body's, gets 400 and -32020."""
+    _expect_mismatch(await _send_with(server, {"mcp-method": UNKNOWN}), "a wrong Mcp-Method")
+    _expect_mismatch(await _send_with(server, {"mcp-method": None}), "a missing Mcp-Method")
+
+
+@PROBES.must(sections.MIRRORING, "stateless streamable_http +tools")
+async def mirrored_name(server: Subject) -> None:
+    """An `Mcp-Name` that is missing or differs gets 400 and -32020. It may be in Base64."""
+    safe = next((params_of(call) for _, call in quick_calls(server)), {"name": UNKNOWN})
+    for subject, name in (("a wrong Mcp-Name", f"{UNKNOWN}_too"), ("a missing Mcp-Name", None)):
+        trip = await server.provoke(server.message("tools/call", safe), {"mcp-name": name})
+        _expect_mismatch(trip, subject)
+    encoded = f"=?base64?{base64.b64encode(safe['name'].encode(errors='replace')).decode()}?="
+    trip = await server.provoke(server.message("tools/call", safe), {"mcp-name": encoded})
+    trip.expect(trip.code != jsonrpc.HEADER_MISMATCH, "an Mcp-Name in Base64 was not decoded")
+
+
+@PROBES.must(sections.MIRRORING, "stateless streamable_http")
+async def mirrored_parameter(server: Subject) -> None:
+    """An `Mcp-Param-*` that differs from its argument gets 400 and the error -32020."""
+    assert isinstance(server.link, StreamableLink)
+    for tool, call in quick_calls(server):
+        marks, params = server.link.mirrors.get(tool["name"], ()), params_of(call)
+        for header, value in mcp_headers.mirrored_arguments(marks, params["arguments"]).items():
+            if value is not None:
+                trip = await server.provoke(server.message("tools/call", params), {header: UNKNOWN})
+                return _expect_mismatch(trip, f"a wrong {header.title()}")
+    return None
+
+
+# Sessions. These come last, because one of them ends the session.
+
+
+@PROBES.should(sections.SESSIONS, "session")
+async def session_id_unguessable(server: Subject) -> None:
+    """A session id is unique, and too long to be guessed."""
+    if (length := len(server.link.session_id or "")) < _SHORTEST_SESSION_ID:
+        raise Violation(f"a session id has only {length} characters")
+    other = await server.provoke(initialize_request(server, server.revision.name))
+    other_id = other.response_headers.get(mcp_headers.SESSION)
+    other.expect(other_id != server.link.session_id, "two sessions have the same id")
+    if other_id:
+        await server.provoke(b"", {mcp_headers.SESSION: other_id}, "DELETE")
+
+
+@PROBES.should(sections.SESSIONS, "session")
+async def session_missing(server: Subject) -> None:
+    """A server that requires a session answers a request without its id with 400."""
+    trip = await _send_with(server, {mcp_headers.SESSION: None})
+    trip.expect_status("a request without Mcp-Session-Id", 200, 400)
+
+
+@PROBES.must(sections.SESSIONS, "session")
+async def session_ended(server: Subject) -> None:
+    """A request in a session that has ended gets 404, so that the client starts a new one."""
+    if _is_served(await server.provoke(b"", verb="DELETE")):
+        (await _send_with(server, {})).expect_status("a request in a deleted session", 404)
+
+
+@PROBES.should(sections.SESSIONS, "session")
+async def session_unknown(server: Subject) -> None:
+    """An unknown session id gets 404, as that of a session that has ended does."""
+    if not server.link.has_reported("session-ended"):
+        trip = await _send_with(server, {mcp_headers.SESSION: _UNKNOWN_SESSION})
+        trip.expect_status("an unknown Mcp-Session-Id", 404)

@@ -1,0 +1,115 @@
+"""The report of `openchrome check`: as text, as JSON and as JUnit XML. No I/O."""
+
+from collections.abc import Collection
+from xml.etree import ElementTree
+
+from ..jsonrpc import Json
+from .findings import Causes, excerpt
+from .rules import EVERY_RULE, FAIL, WARN
+from .survey import Outcome
+
+_COLOURS = {FAIL: "1;31", WARN: "1;33", "pass": "1;32", "label": "2", "id": "1"}
+_LONGEST_EVIDENCE = 240  # Characters, in the text. The JSON has more.
+
+
+def summarize(name: str, outcome: Outcome, ignored: Collection[str], seconds: float) -> Json:
+    """Return the report as JSON. Ignoring `shape` also ignores `shape.Tool`."""
+    findings = [cause.to_json() for cause in Causes(outcome.findings)]
+    skipped = [
+        each["id"]
+        for each in findings
+        if {each["id"].lower(), each["id"].partition(".")[0]} & {*ignored}
+    ]
+    findings = [each for each in findings if each["id"] not in skipped]
+    broken = {each.rule.id for each in outcome.findings}
+    return {
+        "server": excerpt(name),
+        "transport": outcome.transport,
+        "unreachable": outcome.unreachable and excerpt(outcome.unreachable),
+        "revisions": sorted(outcome.revisions),
+        "findings": findings,
+        "failures": sum(each["level"] == FAIL for each in findings),
+        "warnings": sum(each["level"] == WARN for each in findings),
+        "ignored": skipped,
+        "passed": sorted(outcome.rules - broken),
+        "unchecked": [excerpt(each) for each in dict.fromkeys(outcome.unchecked)],
+        "seconds": round(seconds, 2),
+    }
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def _details(finding: Json) -> list[tuple[str, str]]:
+    rows = [("also", other) for other in finding["others"]]
+    for label in ("sent", "received"):
+        rows.append((label, excerpt(finding[label], _LONGEST_EVIDENCE)))
+    rows.append(("expected", finding["expected"]))
+    if len(finding["revisions"]) > 1:
+        rows.append(("in", ", ".join(finding["revisions"])))
+    rows += [("see", finding["section"]), ("", finding["url"])]
+    return [(label, text) for label, text in rows if text]
+
+
+def as_text(report: Json, *, colour: bool) -> str:
+    def paint(style: str, text: str) -> str:
+        return f"\x1b[{_COLOURS[style]}m{text}\x1b[0m" if colour else text
+
+    lines = []
+    if revisions := report["revisions"]:
+        lines += [
+            f"{report['server']} speaks {', '.join(revisions)} over {report['transport']}",
+            "",
+        ]
+    for finding in report["findings"]:
+        level = paint(finding["level"], finding["level"].upper())
+        lines.append(f"{level} {paint('id', finding['id'])}: {finding['message']}")
+        lines += [f"  {paint('label', f'{label:<8}')}  {text}" for label, text in _details(finding)]
+        lines.append("")
+    if report["unchecked"]:
+        lines += ["Not checked:", *(f"  {each}" for each in report["unchecked"]), ""]
+    if report["unreachable"]:
+        return "\n".join([*lines, paint(FAIL, f"{report['server']} {report['unreachable']}")])
+    counts = [_count(report["failures"], "failure"), _count(report["warnings"], "warning")]
+    if report["ignored"]:
+        counts.append(f"{len(report['ignored'])} ignored")
+    summary = f"{', '.join(counts)} in {report['seconds']:.1f} s"
+    return "\n".join([*lines, paint(FAIL if report["failures"] else "pass", summary)])
+
+
+def as_junit(report: Json) -> bytes:
+    """Each rule is a test case. A warning passes, with its text as the case's output."""
+    suite = ElementTree.Element("testsuite", name="openchrome check", time=str(report["seconds"]))
+
+    def add_case(name: str) -> ElementTree.Element:
+        return ElementTree.SubElement(suite, "testcase", classname=report["server"], name=name)
+
+    if report["unreachable"]:
+        ElementTree.SubElement(add_case("reachable"), "error", message=report["unreachable"])
+    for finding in report["findings"]:
+        case, message = add_case(finding["id"]), finding["message"]
+        text = "\n".join([message, *(f"{label:<8}  {text}" for label, text in _details(finding))])
+        if finding["level"] == FAIL:
+            ElementTree.SubElement(case, "failure", message=message).text = text
+        else:
+            ElementTree.SubElement(case, "system-out").text = f"Warning: {text}"
+    for id in report["passed"]:
+        add_case(id)
+    for name, reason in [
+        *((id, "ignored") for id in report["ignored"]),
+        *((what, "not checked") for what in report["unchecked"]),
+    ]:
+        ElementTree.SubElement(add_case(name), "skipped", message=reason)
+    suite.set("tests", str(len(suite)))
+    for attribute, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+        suite.set(attribute, str(len(suite.findall(f"*/{tag}"))))
+    root = ElementTree.Element("testsuites")
+    root.append(suite)
+    ElementTree.indent(root)
+    return bytes(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True))
+
+
+def list_of_rules() -> str:
+    rules = sorted(EVERY_RULE.values(), key=lambda rule: rule.id)
+    return "\n".join(f"{rule.level}  {rule.id}: {rule.expected}" for rule in rules)

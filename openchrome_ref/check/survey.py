@@ -1,0 +1,329 @@
+"""One run of `openchrome check`: it finds the revisions that a server speaks, and probes each.
+
+The first visit asks for a version that does not exist, and goes on in the one that it is offered.
+The other revisions are then visited at the same time, each with a process or session of its own.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterable
+
+import attrs
+import trio
+
+from .. import failures
+from ..client.connector import Connector
+from ..client.routing import Caller
+from ..client.target import Upstream
+from ..jsonrpc import Json, RpcError
+from ..revisions import LATEST, REVISIONS, Revision
+from . import handshake, probes
+from .findings import Finding, quoted
+from .links.http_sse import HttpSseLink
+from .links.link import RESPONDS, STAYS_UP, Link, Lost, NotReached
+from .links.round_trip import RoundTrip, Unchecked, Violation
+from .links.stdio import StdioLink
+from .links.streamable_http import StreamableLink
+from .probes import authorization
+from .probes.tools import is_read_only
+from .rules import ProtocolRule, RuleList
+from .subject import UNKNOWN_VERSION, Observations, Probe, Subject
+
+_MOST_LINKS = 3  # For one revision, if its server keeps hanging or ending.
+_SILENCE_TIME = 2  # Seconds, beyond its start, in which a legacy server may ignore discovery.
+# What counts even in a handshake that ends without agreement; and what counts in a legacy server.
+_ALWAYS_FAULTS = (handshake.VERSION_AGREED, handshake.QUICK_START, STAYS_UP)
+_LEGACY_FAULTS = (handshake.VERSION_OFFERED, RESPONDS)
+_NEWEST_LEGACY = [each for each in REVISIONS.values() if each.legacy][-1]
+
+
+@attrs.define
+class Outcome:
+    """All that a run found out."""
+
+    transport: str = ""
+    findings: list[Finding] = attrs.Factory(list)
+    revisions: set[str] = attrs.Factory(set)
+    rules: set[str] = attrs.Factory(set)  # The ids of the probes that were made.
+    unchecked: list[str] = attrs.Factory(list)
+    unlisted_calls: list[str] = attrs.Factory(list)  # What `--call` names, and the server lacks.
+    unreachable: str | None = None  # It ends a sentence that begins with the server's name.
+
+
+@attrs.define(eq=False)
+class Visit:
+    """The attempt to speak one revision."""
+
+    revision: Revision
+    version: str  # What the handshake asks for.
+    seen: Observations = attrs.Factory(Observations)
+    findings: list[Finding] = attrs.Factory(list)
+    done: set[str] = attrs.Factory(set)  # The ids of the probes that have begun.
+    hello: RoundTrip | None = None  # The answered `initialize`.
+    is_spoken: bool = False
+    has_ended: bool = False  # The server's process ended during the handshake.
+    greeted: trio.Event = attrs.Factory(trio.Event)  # Its first handshake is over.
+
+
+class Survey:
+    """Checks one server. `on_probe` is told of each probe as it begins."""
+
+    def __init__(
+        self,
+        upstream: Upstream,
+        named_calls: dict[str, Json | None],
+        on_probe: Callable[[Revision, ProtocolRule], None],
+    ) -> None:
+        self._upstream, self._named_calls, self._on_probe = upstream, named_calls, on_probe
+        self._link_type: type[Link] = StreamableLink if upstream.origin else StdioLink
+        self._outcome = Outcome()
+        self._visits: list[Visit] = []
+        self._start_time: float | None = None  # Seconds until the server's first response.
+        self._has_output = False
+        self._all_begun = trio.Event()  # Every revision has its visit.
+
+    async def run(self) -> Outcome:
+        try:
+            if self._upstream.origin:
+                await self._meet_url()
+            await self._visit_all()
+            self._conclude()
+        except* NotReached as group:
+            self._outcome.unreachable = str(failures.unwrap(group))
+        finally:
+            if self._upstream.origin:
+                self._upstream.origin.close()
+        self._outcome.transport = self._link_type.name
+        return self._outcome
+
+    # A URL's credentials and transport
+
+    async def _meet_url(self) -> None:
+        """Check the authorization, sign in if need be, and choose the transport."""
+        visit = Visit(LATEST, LATEST.name)
+        async with StreamableLink(self._upstream, LATEST).opened() as link:
+            server = Subject(link, visit.seen, self._upstream.timeout)
+            trip = server.start(server.harmless())
+            await link.wait(lambda: trip.status or trip.has_ended, self._upstream.timeout)
+            if link.unreachable:
+                raise NotReached(link.unreachable)
+            if trip.status:
+                with contextlib.suppress(Lost):
+                    await self._probe(server, visit, [authorization.PROBES])
+        self._outcome.findings += [each for each in link.findings if each.rule.id in visit.done]
+        self._outcome.unchecked += visit.seen.unchecked
+        self._outcome.rules |= visit.done
+        if trip.status in (401, 403):
+            await self._sign_in()
+        if trip.status in (400, 401, 403, 404, 405) and not trip.error:
+            await self._choose_transport()
+
+    async def _sign_in(self) -> None:
+        """The ordinary client signs in, or says what is missing."""
+        async with trio.open_nursery() as nursery:
+            connector = Connector(self._upstream, nursery, Caller())
+            try:
+                await connector.connect()
+            except RpcError as error:
+                raise NotReached(str(error).partition(f"{self._upstream.name} ")[2]) from None
+            finally:
+                connector.close()
+
+    async def _choose_transport(self) -> None:
+        """2025-03-26, Transports, Backwards Compatibility: a refused POST may mean HTTP+SSE."""
+        async with StreamableLink(self._upstream, _NEWEST_LEGACY).opened() as link:
+            server = Subject(link, Observations(), self._upstream.timeout)
+            trip = server.start(handshake.initialize_request(server, _NEWEST_LEGACY.name))
+            await link.wait_for_response(trip, self._upstream.timeout)
+        if trip.response is not None or trip.status not in (400, 404, 405):
+            return
+        try:
+            async with HttpSseLink(self._upstream, _NEWEST_LEGACY).opened():
+                self._link_type = HttpSseLink
+        except* NotReached:
+            raise NotReached(f"has no MCP endpoint at this path (HTTP {trip.status})") from None
+
+    # Visits
+
+    async def _visit_all(self) -> None:
+        pinned = self._upstream.pinned_revision
+        first = Visit(pinned, pinned.name) if pinned else Visit(_NEWEST_LEGACY, UNKNOWN_VERSION)
+        self._visits.append(first)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._visit, first)
+            await first.greeted.wait()
+            for revision in () if pinned else reversed(REVISIONS.values()):
+                is_covered = first.is_spoken and revision is first.revision
+                if not is_covered and not (revision.stateless and self._link_type is HttpSseLink):
+                    self._visits.append(Visit(revision, revision.name))
+                    nursery.start_soon(self._visit, self._visits[-1])
+            self._all_begun.set()
+        # A server that holds a port or a lock cannot run beside itself.
+        for index, visit in enumerate(self._visits[1:], 1):
+            if visit.has_ended and self._has_output:
+                self._visits[index] = Visit(visit.revision, visit.version)
+                await self._visit(self._visits[index])
+
+    async def _visit(self, visit: Visit) -> None:
+        """Probe one revision. After a hang or an end, the next probe gets a new link."""
+        patience = self._upstream.timeout
+        for _ in range(_MOST_LINKS):
+            link = self._link_type(self._upstream, visit.revision)
+            try:
+                async with link.opened():
+                    server = Subject(link, visit.seen, patience)
+                    with contextlib.suppress(Lost):
+                        if await self._greet(server, visit):
+                            await self._probe(server, visit, probes.IN_ORDER)
+                        return
+            finally:
+                visit.findings += link.findings
+                visit.greeted.set()
+            if not visit.is_spoken:
+                return
+            if link.is_flooded:
+                break
+            patience = min(patience, max(self._upstream.timeout / 5, 1))
+        visit.seen.unchecked.append("the remaining rules: the server kept failing")
+
+    async def _greet(self, server: Subject, visit: Visit) -> bool:
+        """Make the handshake. Return whether the server speaks the visit's revision."""
+        began, link = trio.current_time(), server.link
+        try:
+            if visit.revision.stateless:
+                is_spoken = await handshake.discover(server, self._time_to_greet(visit))
+            else:
+                is_spoken = await self._initialize(server, visit)
+        except Lost:
+            visit.has_ended = (
+                not visit.is_spoken and isinstance(link, StdioLink) and link.has_exited
+            )
+            raise
+        finally:
+            self._has_output |= link.bytes_received > 0
+        if self._start_time is None:
+            self._start_time = seconds = trio.current_time() - began
+            if seconds > handshake.SLOW_START:
+                complaint = f"the first response took {seconds:.1f} s"
+                link.report(handshake.QUICK_START, complaint, visit.hello)
+        if is_spoken and not any(other.is_spoken for other in self._visits):
+            visit.seen.is_first = True
+        visit.is_spoken |= is_spoken
+        visit.greeted.set()
+        if is_spoken:
+            await self._share_knowledge(visit)
+        return is_spoken
+
+    def _time_to_greet(self, visit: Visit) -> float:
+        """A first start may have to download the server. Later ones share the processors."""
+        if visit is self._visits[0]:
+            return 2 * self._upstream.timeout
+        start_time = len(REVISIONS) * (self._start_time or 0)
+        may_stay_silent = visit.revision.stateless and self._link_type is StdioLink
+        if may_stay_silent and self._visits[0].is_spoken:
+            return start_time + min(_SILENCE_TIME, self._upstream.timeout)
+        return start_time + self._upstream.timeout
+
+    async def _initialize(self, server: Subject, visit: Visit) -> bool:
+        visit.hello = await handshake.initialize(server, visit.version, self._time_to_greet(visit))
+        agreed = visit.hello.result.get("protocolVersion")
+        if not visit.hello.succeeded or agreed != server.revision.name:
+            return False
+        if visit.version not in (agreed, UNKNOWN_VERSION):
+            return False
+        visit.revision = server.revision
+        await server.notify("notifications/initialized")
+        return True
+
+    async def _share_knowledge(self, visit: Visit) -> None:
+        """Wait for all handshakes. Only the newest revision gets the calls that the user named."""
+        await self._all_begun.wait()
+        is_remote = self._upstream.origin is not None
+        for other in list(self._visits):
+            if self._named_calls or (visit.revision.stateless and is_remote):
+                await other.greeted.wait()
+        spoken = [other.revision for other in self._visits if other.is_spoken]
+        visit.seen.speaks_legacy = bool(self._upstream.pinned_revision) or len(spoken) > 1
+        if self._named_calls and visit.revision.name == max(each.name for each in spoken):
+            visit.seen.named_calls, self._named_calls = self._named_calls, {}
+
+    async def _probe(self, server: Subject, visit: Visit, lists: Iterable[RuleList[Probe]]) -> None:
+        for rules in lists:
+            for rule, probe in rules.applying(server.facts):
+                if rule.id in visit.done:
+                    continue
+                visit.done.add(rule.id)
+                self._on_probe(server.revision, rule)
+                try:
+                    await probe(server)
+                except Violation as violation:
+                    server.link.report(rule, violation.complaint, violation.trip)
+                except Unchecked as reason:
+                    server.leave_unchecked(str(reason))
+
+    # Conclusions
+
+    def _conclude(self) -> None:
+        outcome, spoken = self._outcome, [each for each in self._visits if each.is_spoken]
+        for visit in spoken:
+            outcome.revisions.add(visit.revision.name)
+            outcome.rules |= visit.done
+            outcome.findings += visit.findings
+            outcome.unchecked += visit.seen.unchecked
+        if not spoken:
+            return self._explain_refusals()
+        for visit in self._visits:
+            if not visit.is_spoken:
+                outcome.findings += self._findings_of_refusal(visit)
+        return self._note_uncalled(spoken)
+
+    def _findings_of_refusal(self, visit: Visit) -> Iterable[Finding]:
+        """A server may refuse a revision, but not in every way."""
+        has_legacy = any(REVISIONS[name].legacy for name in self._outcome.revisions)
+        for finding in visit.findings:
+            if visit.revision.stateless:
+                if finding.rule is STAYS_UP and "server/discover" in finding.sent:
+                    yield attrs.evolve(finding, rule=handshake.SURVIVES_DISCOVER)
+            elif finding.rule in (
+                _ALWAYS_FAULTS + _LEGACY_FAULTS if has_legacy else _ALWAYS_FAULTS
+            ):
+                yield finding
+        for other in self._visits:
+            if visit.version in other.seen.listed_versions and visit.revision.legacy:
+                complaint = f"supportedVersions lists {visit.version}, but initialize refuses it"
+                received = visit.hello.describe_received() if visit.hello else ""
+                yield Finding(handshake.VERSIONS_LISTED, other.revision, complaint, "", received)
+        offered = visit.hello and visit.hello.result.get("protocolVersion")
+        for other in self._visits:
+            if other.version == offered and other.hello and not other.is_spoken:
+                complaint = f"the server offers {offered}, but does not agree to it"
+                sent, received = other.hello.describe_sent(), other.hello.describe_received()
+                yield Finding(handshake.VERSION_AGREED, other.revision, complaint, sent, received)
+
+    def _explain_refusals(self) -> None:
+        """No revision is spoken. The attempts at the newest one of each kind say why."""
+        visits = self._visits[1:3] or self._visits
+        findings = [each for visit in (self._visits[0], *visits) for each in visit.findings]
+        legacy = [each for each in findings if each.revision.legacy]
+        self._outcome.findings += [
+            each for each in legacy or findings if each.rule is not handshake.VERSION_OFFERED
+        ]
+        if not self._has_output and all(visit.has_ended for visit in self._visits):
+            raise NotReached("exited before it wrote anything")
+        if not any(each.level == "fail" for each in self._outcome.findings):
+            complaint = "the server agreed to no revision that was asked for"
+            last = visits[-1]
+            received = last.hello.describe_received() if last.hello else ""
+            finding = Finding(handshake.HANDSHAKE, last.revision, complaint, "", received)
+            self._outcome.findings.append(finding)
+
+    def _note_uncalled(self, spoken: list[Visit]) -> None:
+        tools = [tool for visit in spoken for tool in visit.seen.items.get("tools", ())]
+        listed = {str(tool.get("name")) for tool in tools}
+        named = {name for visit in spoken for name in visit.seen.named_calls}
+        safe = {str(tool.get("name")) for tool in tools if is_read_only(tool)}
+        self._outcome.unlisted_calls = sorted(named - listed)
+        if uncalled := sorted(listed - safe - named):
+            shown = ", ".join(map(quoted, uncalled[:5])) + (", ..." if uncalled[5:] else "")
+            self._outcome.unchecked.append(
+                f"calls of the tools that are not marked readOnlyHint ({shown}); see --call"
+            )

@@ -1,0 +1,134 @@
+"""`openchrome check`, which tells what is wrong with an MCP server."""
+
+import argparse
+import importlib.util
+import json
+import os
+import sys
+import time
+from collections.abc import Sequence
+
+import attrs
+
+from .. import jsonrpc
+from ..check.rules import EVERY_RULE, ProtocolRule
+from ..check.shapes import SHAPES
+from ..client.target import UpstreamOptions
+from ..jsonrpc import Json, RpcError
+from ..revisions import Revision
+from ..settings import UsageError
+from . import process
+from .flags import read_values
+from .target_flags import add_target_flags, read_target
+
+REQUEST_TIME = 10  # Seconds, unless `--timeout` is given.
+_INTERRUPTED = 130
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s (URL [options] | [options] -- COMMAND...)"
+    parser.description = (
+        "Check an MCP server against each revision that it speaks. The exit status is 1 if it "
+        "breaks a MUST, and 2 if it cannot be reached. Only tools that are marked readOnlyHint "
+        f"are called. Here, --timeout defaults to {REQUEST_TIME} s."
+    )
+    parser.add_argument("url", nargs="?", metavar="URL")
+    parser.add_argument(
+        "--call",
+        action="append",
+        nargs="+",
+        default=[],
+        metavar=("TOOL", "JSON"),
+        help="Call this tool too, once: with these arguments, or with some made from its schema",
+    )
+    parser.add_argument(
+        "--ignore", action="append", default=[], metavar="ID", help="Leave out this rule's finding"
+    )
+    parser.add_argument("--json", action="store_true", help="Print the report as JSON")
+    parser.add_argument("--junit", metavar="FILE", help="Also write the report as JUnit XML")
+    parser.add_argument("--rules", action="store_true", help="List the rules, and check nothing")
+    add_target_flags(parser)
+    parser.set_defaults(run=_check)
+
+
+def _check(flags: argparse.Namespace) -> None:
+    if not importlib.util.find_spec("jsonschema"):
+        raise UsageError("check needs a JSON Schema validator: pip install 'openchrome_ref[check]'")
+    from ..check import report, strict, survey  # noqa: F401  (`strict` has rules to list.)
+
+    if flags.rules:
+        return process.print_result(report.list_of_rules())
+    url, calls = _read_calls(flags.url, flags.call)
+    upstream, ignored = read_target(flags, url), _read_ignored(flags.ignore)
+    if "request_timeout" not in read_values(UpstreamOptions, flags, os.environ):
+        upstream = attrs.evolve(upstream, timeout=REQUEST_TIME)
+    if flags.junit:
+        _write(flags.junit, b"")  # A path that cannot be written is refused before the work.
+    began, outcomes = time.monotonic(), []
+
+    async def work() -> None:
+        try:
+            outcomes.append(await survey.Survey(upstream, calls, _show_progress).run())
+        finally:
+            _show_status("")
+
+    process.run_process(work)
+    if not outcomes:
+        sys.exit(_INTERRUPTED)
+    summary = report.summarize(upstream.name, outcomes[0], ignored, time.monotonic() - began)
+    if flags.junit:
+        _write(flags.junit, report.as_junit(summary))
+    has_colour = os.isatty(1) and not os.environ.get("NO_COLOR")
+    text = (
+        json.dumps(summary, indent=2) if flags.json else report.as_text(summary, colour=has_colour)
+    )
+    process.print_result(text)
+    if unlisted := outcomes[0].unlisted_calls:
+        raise UsageError(f"--call {unlisted[0]}: the server lists no such tool")
+    sys.exit(2 if summary["unreachable"] else 1 if summary["failures"] else 0)
+
+
+def _read_calls(
+    url: str | None, given: Sequence[list[str]]
+) -> tuple[str | None, dict[str, Json | None]]:
+    """Return the URL, which argparse gives to a `--call` that it follows, and the calls."""
+    calls: dict[str, Json | None] = {}
+    for name, *words in given:
+        if words and not url and words[-1].strip().lower().startswith(("http://", "https://")):
+            url = words.pop()
+        if words[1:]:
+            raise UsageError(f"--call {name}: {words[1]!r} is one word too many; quote the JSON")
+        try:
+            arguments = jsonrpc.loads(os.fsencode(words[0])) if words else None
+        except RpcError as error:
+            raise UsageError(f"--call {name}: the JSON is not valid: {error}") from None
+        if words and type(arguments) is not dict:
+            raise UsageError(f"--call {name}: the JSON must be an object")
+        if name.strip() in calls:
+            raise UsageError(f"--call {name} is given twice")
+        calls[name.strip()] = arguments
+    return url, calls
+
+
+def _read_ignored(given: Sequence[str]) -> set[str]:
+    ids = {id.strip().lower() for text in given for id in text.split(",")} - {""}
+    for id in ids - EVERY_RULE.keys() - {f"shape.{name.lower()}" for name in SHAPES}:
+        raise UsageError(f"--ignore {id}: no rule has this id (see openchrome check --rules)")
+    return ids
+
+
+def _write(path: str, data: bytes) -> None:
+    try:
+        with open(os.path.expanduser(path), "wb") as file:
+            file.write(data)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _show_progress(revision: Revision, rule: ProtocolRule) -> None:
+    _show_status(f"checking {revision.name}: {rule.id}")
+
+
+def _show_status(text: str) -> None:
+    if os.isatty(2):
+        print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)

@@ -1,0 +1,44 @@
+"""Runs `openchrome check` in the test's process, on a server with a planted mistake."""
+
+import contextlib
+import json
+import subprocess
+import sys
+
+import trio
+import wire
+from programs import PEERS
+
+from openchrome_ref.check import report
+from openchrome_ref.check.survey import Survey
+from openchrome_ref.client.target import Upstream, UpstreamOptions
+
+
+def mistaken_server(transport, mistake, revisions):
+    mistake = mistake if isinstance(mistake, str) else json.dumps(mistake)
+    return [sys.executable, "-S", str(PEERS / "mistaken_server.py"), transport, mistake, *revisions]
+
+
+@contextlib.contextmanager
+def target(transport, mistake, revisions):
+    """Give the command or the URL of the server."""
+    command = mistaken_server(transport, mistake, revisions)
+    if transport == "stdio":
+        yield command
+        return
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        try:
+            yield f"http://127.0.0.1:{int(process.stdout.readline())}/mcp"
+        finally:
+            process.kill()
+
+
+def check(server, *, headers=None, env=None, timeout=wire.PATIENCE, revision=None):
+    options = UpstreamOptions(request_timeout=timeout, upstream_protocol=revision)
+    upstream = Upstream.of(server, options, headers or {}, env or {}, None)
+    outcome = trio.run(Survey(upstream, {}, lambda revision, rule: None).run)
+    return report.summarize(upstream.name, outcome, (), 0)
+
+
+def ids(summary, level=None):
+    return [each["id"] for each in summary["findings"] if level in (None, each["level"])]
