@@ -80,8 +80,10 @@ class Effects:
                 if self._is_idle() and page.finished_requests == self._finished_requests:
                     break
         if deadline.cancelled_caught:
-            with trio.move_on_after(FRAME_SECONDS):
+            with trio.move_on_after(FRAME_SECONDS) as last_chance:
                 await self._collect_changes("report")
+            if last_chance.cancelled_caught:
+                self.events.append("The page is busy, so its changes are not all known.")
         page.end_action()
         self._describe_events()
 

@@ -122,7 +122,8 @@ async function aim(n, options) {
   const dropdown = dropdownOf(element(n));
   if (dropdown) {
     const option = quote(optionLabel(element(n)));
-    throw new Refusal(`${option} is an option of ${describe(dropdown)}. Choose it with form_input.`);
+    const owner = describe(dropdown);
+    throw new Refusal(`${option} is an option of ${owner}. Choose it with form_input.`);
   }
   const point = await readiness(element(n), options);
   return { ...point, name: describe(element(n)) };

@@ -22,7 +22,6 @@ function expectReaction({ byNextFrame }) {
 class Recording {
   heardInput = false;
   #added = new WeakSet();
-  #hasAdditions = false;
   #altered = new WeakSet();
   #typedInto = new WeakSet();
   #valuesBefore = new Map();
@@ -35,6 +34,7 @@ class Recording {
   #observer = new MutationObserver((records) => this.#onMutations(records));
   #stopped = new AbortController();
   #before;
+  #latest = null; // The last report, and the `pageReacted` at which it was made.
 
   constructor() {
     const options = { capture: true, signal: this.#stopped.signal };
@@ -50,7 +50,7 @@ class Recording {
     listen(window, ["copy"], this.#onCopy);
     listen(window, ["paste"], () => this.#typedInto.add(focused()));
     listen(navigation, ["navigate"], this.#onNavigate);
-    this.#before = survey((el) => this.#valuesBefore.set(el, value(el)).get(el));
+    this.#before = survey((el) => this.#valuesBefore.set(el, value(el)).get(el), this.#added);
   }
 
   stop() {
@@ -62,7 +62,6 @@ class Recording {
     expectReaction({ byNextFrame: false });
     for (const { type, target, addedNodes } of records) {
       if (type === "attributes") this.#altered.add(target);
-      else this.#hasAdditions = true;
       if (type === "characterData") this.#added.add(target);
       for (const node of addedNodes) this.#added.add(node);
     }
@@ -125,21 +124,24 @@ class Recording {
 
   /** The lines for the action's result: `notes` about events, and `changes` of the document. */
   report() {
+    if (!this.#latest || this.#latest.reaction !== pageReacted)
+      this.#latest = { reaction: pageReacted, report: this.#describe() };
+    return this.#latest.report;
+  }
+
+  #describe() {
     // The caller knows what it has typed, so that is not listed as a change.
     const valueOf = (el) =>
       (this.#typedInto.has(el) ? this.#valuesBefore.get(el) : null) ?? value(el);
-    const isNew = (node) =>
-      this.#hasAdditions &&
-      (this.#added.has(node) || ancestry(node).some((up) => this.#added.has(up)));
-    const changes = delta(this.#before, survey(valueOf), isNew);
+    const changes = delta(this.#before, survey(valueOf, this.#added));
     const box = this.#scrolled === document ? document.scrollingElement : this.#scrolled;
     if (box?.isConnected) changes.push(describeScroll(box));
     const stopping = [...this.#invalid].filter(([el]) => this.#stoppedForm(el));
     const notes = stopping.map(
       ([el, message]) => `Form validation failed at ${describe(el)}: ${quote(clip(message, 300))}`,
     );
-    if (this.#refusedUrl)
-      notes.push(`The page asked for ${quote(clip(this.#refusedUrl, 200))}, which is not a web page.`);
+    const refused = this.#refusedUrl && quote(clip(this.#refusedUrl, 200));
+    if (refused) notes.push(`The page asked for ${refused}, which is not a web page.`);
     if (this.#copied) notes.push(`Copied: ${quoteExactly(clip(this.#copied, MAX_COPIED))}`);
     return { notes, changes };
   }

@@ -85,7 +85,7 @@ Object.assign(api, {
     };
   },
 
-  /** Wait up to `ms` for the wanted option. With `untilOpen`, any option or a search field will do. */
+  /** Wait `ms` at most for the option. With `untilOpen`, any option or search field will do. */
   async offer(ms, untilOpen) {
     const deadline = performance.now() + ms;
     for (;;) {

@@ -22,29 +22,32 @@ function stateOf(el) {
   return `${given} ${label(el)} ${lasting}`;
 }
 
-/** The texts and controls that the document shows, in order. Equal keys mean equal looks. */
-function survey(valueOf) {
+/**
+ * The texts and controls that the document shows, in order. Equal keys mean equal looks. An entry
+ * is new if its node or an ancestor is one of the `added`.
+ */
+function survey(valueOf, added) {
   const entries = [];
 
-  function visit(el) {
+  function visit(el, isNew) {
     const style = getComputedStyle(el);
     if (isConcealed(el, style) || isEditorDrawing(el)) return;
     const shown = style.visibility === "visible";
     const state = shown ? stateOf(el) : null;
     if (state !== null) {
       const isField = FIELDS.has(role(el)) || role(el) === "progressbar";
-      entries.push({ node: el, key: `\0${state} ${isField ? valueOf(el) : ""}` });
+      entries.push({ node: el, key: `\0${state} ${isField ? valueOf(el) : ""}`, isNew });
       if (isField && isWholeField(el)) return;
     }
     for (const node of children(el)) {
-      if (node instanceof Element) visit(node);
+      if (node instanceof Element) visit(node, isNew || added.has(node));
       else if (shown && node instanceof Text && node.data.trim())
-        entries.push({ node, key: node.data });
+        entries.push({ node, key: node.data, isNew: isNew || added.has(node) });
     }
   }
 
   const top = document.body ?? document.documentElement;
-  if (top) visit(top);
+  if (top) visit(top, added.has(top));
   return entries;
 }
 
@@ -74,12 +77,12 @@ function differences(before, after) {
   return found;
 }
 
-/** The runs of entries that lie between those that are the same node, in the same place and state. */
-function runsOfChange(entries, others, isNew) {
-  const otherKeys = new Map(others.map(({ node, key }) => [node, key]));
+/** The runs of entries between the nodes that have kept their place and their looks. */
+function runsOfChange(entries, others) {
+  const otherKeys = new Map(others.map(({ node, key, isNew }) => [node, isNew ? null : key]));
   const runs = [[]];
   for (const entry of entries) {
-    if (otherKeys.get(entry.node) === entry.key && !isNew(entry.node)) runs.push([]);
+    if (otherKeys.get(entry.node) === entry.key && !entry.isNew) runs.push([]);
     else runs.at(-1).push(entry);
   }
   return runs;
@@ -109,20 +112,17 @@ function linesOfLoss(went, stillShown) {
   return [isOnlyHidden ? `~ hidden: ${text}` : `- ${text}`];
 }
 
-/** The lines of `[DOM Delta]`. `isNew` tells whether a node was added to the document. */
-function delta(before, after, isNew) {
+/** The lines of `[DOM Delta]`. */
+function delta(before, after) {
   // A page may draw the same content again with new nodes, so each run is compared by its looks.
-  const runsAfter = runsOfChange(after, before, isNew);
-  const places = runsOfChange(before, after, isNew).flatMap((run, n) =>
-    differences(run, runsAfter[n]),
-  );
+  const runsAfter = runsOfChange(after, before);
+  const places = runsOfChange(before, after).flatMap((run, n) => differences(run, runsAfter[n]));
   if (!places.length) return [];
-  const came = places.flatMap((place) => place.came.map(({ node }) => node));
-  const { added = [], altered = [] } = Object.groupBy(came, (node) =>
-    isNew(node) ? "added" : "altered",
-  );
-  const addedLines = linesShowing(added);
-  const alteredLines = linesShowing(altered).filter((line) => !addedLines.includes(line));
+  const came = places.flatMap((place) => place.came);
+  const linesOf = (areNew) =>
+    linesShowing(came.filter(({ isNew }) => isNew === areNew).map(({ node }) => node));
+  const addedLines = linesOf(true);
+  const alteredLines = linesOf(false).filter((line) => !addedLines.includes(line));
   const stillShown = new Map(after.map(({ node, key }) => [node, key]));
   const lines = new Set([
     ...addedLines.map((line) => `+ ${line}`),

@@ -129,7 +129,10 @@ const contentName = (el, kind) => (FIELDS.has(kind) ? "" : clean(nameFromContent
 function caption(el, kind) {
   if (FIELDS.has(kind)) return "";
   if (tag(el) === "input") return kind === "button" ? buttonWords(el) : "";
-  const iconTitle = () => (hint(el) ? "" : clean(el.querySelector("[title]")?.getAttribute("title")));
+  const iconTitle = () => {
+    const icon = !hint(el) && el.querySelector("[title]");
+    return icon ? hint(icon) : "";
+  };
   return shownText(el) || contentName(el, kind) || iconTitle();
 }
 

@@ -80,12 +80,13 @@ const isTiny = (el) => el.offsetWidth < LEAST_SIZE || el.offsetHeight < LEAST_SI
 /** Whether a field is there for the keyboard only, and the page draws a widget for it. */
 function isBehindWidget(el) {
   const [, parent] = ancestry(el);
-  if (isTiny(el) || (isTiny(parent) && getComputedStyle(parent).overflow !== "visible")) return true;
+  const isCutOff = isTiny(parent) && getComputedStyle(parent).overflow !== "visible";
+  if (isTiny(el) || isCutOff) return true;
   if (ignoresPointer(el) && !ignoresPointer(parent)) return true;
   return is(el, "[role=combobox]") && isOffPage(el);
 }
 
-/** The combobox that a library such as select2 shows instead of a select: around it, or after it. */
+/** The combobox around or after a select, which a library such as select2 shows instead. */
 function comboboxFor(select) {
   const around = select.parentElement?.closest("[role=combobox]");
   const after = select.nextElementSibling;
