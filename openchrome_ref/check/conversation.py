@@ -112,7 +112,7 @@ class Conversation:
         message.sender.add(message.id, request)
         if message.method == "initialize":
             message.sender.capabilities = part(message.params, "capabilities")
-            message.sender.initialize_id = key_of(message.id)
+            message.sender.initialize_id, self.is_initialized = key_of(message.id), False
 
     def _record_notification(self, message: "Message") -> None:
         if message.method == "notifications/initialized":

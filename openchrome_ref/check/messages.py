@@ -242,6 +242,23 @@ def initialized_after_result(message: Message) -> Complaints:
         yield "notifications/initialized came before the result of initialize"
 
 
+@RULES.should(sections.INITIALIZATION, "legacy client history")
+def initialize_once(message: Message) -> Complaints:
+    """A client makes its handshake once."""
+    is_handshake = message.method in ("initialize", "notifications/initialized")
+    if is_handshake and message.conversation.is_initialized:
+        yield f"{message.name} came after the handshake"
+
+
+@RULES.should(sections.VERSIONS, "client request")
+def version_is_date(message: Message) -> Complaints:
+    """A client asks for a revision by its name, which is a date."""
+    asked = message.params.get("protocolVersion") if message.method == "initialize" else None
+    version = message.meta.get(revisions.VERSION_KEY, asked)
+    if type(version) is str and not re.fullmatch(r"\d{4}-\d\d-\d\d", version):
+        yield f"{quoted(version)} is not the name of a revision"
+
+
 @RULES.should(sections.INITIALIZATION, "legacy server request")
 def server_waits_for_initialized(message: Message) -> Complaints:
     """A server sends no request but a ping before `notifications/initialized`."""

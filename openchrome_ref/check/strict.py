@@ -114,6 +114,7 @@ class StrictChecker:
                 revision = REVISIONS.get(str(params.get("protocolVersion")), ASSUMED)
             conversation = Conversation(revision if revision.legacy else ASSUMED)
             if envelope.transport == "stdio":
+                conversation.is_initialized = True in self._pipe and self._pipe[True].is_initialized
                 self._pipe[True] = conversation
             return conversation
         if revisions.VERSION_KEY in part(params, "_meta"):

@@ -43,7 +43,7 @@ class Outcome:
     transport: str = ""
     findings: list[Finding] = attrs.Factory(list)
     revisions: set[str] = attrs.Factory(set)
-    rules: set[str] = attrs.Factory(set)  # The ids of the probes that were made.
+    rules: set[str] = attrs.Factory(set)  # The ids of the probes that passed somewhere.
     unchecked: list[str] = attrs.Factory(list)
     unlisted_calls: list[str] = attrs.Factory(list)  # What `--call` names, and the server lacks.
     unreachable: str | None = None  # It ends a sentence that begins with the server's name.
@@ -106,12 +106,13 @@ class Survey:
             await link.wait(lambda: trip.status or trip.has_ended, self._upstream.timeout)
             if link.unreachable:
                 raise NotReached(link.unreachable)
+            if trip.status in (502, 503, 504):
+                raise NotReached(f"is not available (HTTP {trip.status})")
             if trip.status:
                 with contextlib.suppress(Lost):
                     await self._probe(server, visit, [authorization.PROBES])
         self._outcome.findings += [each for each in link.findings if each.rule.id in visit.done]
         self._outcome.unchecked += visit.seen.unchecked
-        self._outcome.rules |= visit.done
         if trip.status in (401, 403):
             await self._sign_in()
         if trip.status in (400, 401, 403, 404, 405) and not trip.error:
@@ -235,7 +236,7 @@ class Survey:
         return True
 
     async def _share_knowledge(self, visit: Visit) -> None:
-        """Wait for all handshakes. Only the newest revision gets the calls that the user named."""
+        """Wait for all handshakes. A tool that may write is called in the newest revision alone."""
         await self._all_begun.wait()
         is_remote = self._upstream.origin is not None
         for other in list(self._visits):
@@ -243,8 +244,9 @@ class Survey:
                 await other.greeted.wait()
         spoken = [other.revision for other in self._visits if other.is_spoken]
         visit.seen.speaks_legacy = bool(self._upstream.pinned_revision) or len(spoken) > 1
-        if self._named_calls and visit.revision.name == max(each.name for each in spoken):
-            visit.seen.named_calls, self._named_calls = self._named_calls, {}
+        visit.seen.named_calls = self._named_calls
+        is_taken = any(other.seen.may_write for other in self._visits)
+        visit.seen.may_write |= not is_taken and visit.revision.name == max(r.name for r in spoken)
 
     async def _probe(self, server: Subject, visit: Visit, lists: Iterable[RuleList[Probe]]) -> None:
         for rules in lists:
@@ -255,6 +257,7 @@ class Survey:
                 self._on_probe(server.revision, rule)
                 try:
                     await probe(server)
+                    self._outcome.rules.add(rule.id)
                 except Violation as violation:
                     server.link.report(rule, violation.complaint, violation.trip)
                 except Unchecked as reason:
@@ -266,7 +269,6 @@ class Survey:
         outcome, spoken = self._outcome, [each for each in self._visits if each.is_spoken]
         for visit in spoken:
             outcome.revisions.add(visit.revision.name)
-            outcome.rules |= visit.done
             outcome.findings += visit.findings
             outcome.unchecked += visit.seen.unchecked
         if not spoken:
@@ -319,7 +321,7 @@ class Survey:
     def _note_uncalled(self, spoken: list[Visit]) -> None:
         tools = [tool for visit in spoken for tool in visit.seen.items.get("tools", ())]
         listed = {str(tool.get("name")) for tool in tools}
-        named = {name for visit in spoken for name in visit.seen.named_calls}
+        named = set(self._named_calls)
         safe = {str(tool.get("name")) for tool in tools if is_read_only(tool)}
         self._outcome.unlisted_calls = sorted(named - listed)
         if uncalled := sorted(listed - safe - named):

@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         default=[],
         metavar=("TOOL", "JSON"),
-        help="Call this tool too, once: with these arguments, or with some made from its schema",
+        help="Call this tool too: with these arguments, or with some made from its schema",
     )
     parser.add_argument(
         "--ignore", action="append", default=[], metavar="ID", help="Leave out this rule's finding"

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import signal
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -104,6 +105,18 @@ def test_a_server_that_cannot_be_reached_gives_the_status_2(daemon):
     ]:
         done = wire.cli("check", *words, **variables)
         assert done.returncode == 2 and cause in done.stdout, done
+
+
+def test_an_interrupt_ends_the_server_too(tmp_path):
+    script = "import os, sys, time; open(sys.argv[1], 'w').write(str(os.getpid())); time.sleep(99)"
+    (path := tmp_path / "pid").touch()
+    command = [*wire.COMMAND, "check", "--", sys.executable, "-c", script, str(path)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, env=wire.environment()) as process:
+        pid = int(wire.until(path.read_text))
+        process.send_signal(signal.SIGINT)
+        assert b"Traceback" not in process.stderr.read() and process.wait() == 130
+    with pytest.raises(ProcessLookupError):
+        os.kill(pid, 0)
 
 
 def test_a_server_from_a_config_file_keeps_its_secret(tmp_path):

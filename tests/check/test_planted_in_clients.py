@@ -103,7 +103,7 @@ MISTAKES = [
     (MODERN, post("tools/list", id=1.5), "request-id"),
     (LEGACY, post("tools/call", {"name": "test_simple_text"}, without="id"), "request-id"),
     (LEGACY, post("ping", id=1), "request-id-unique"),
-    (LEGACY, post("notifications/initialized"), "notification-has-no-id"),
+    (LEGACY, post("notifications/cancelled", {"requestId": 1}), "notification-has-no-id"),
     (LEGACY, raw({"jsonrpc": "2.0", "id": 7, "method": "ping", "params": None}),
         "params-is-object"),
     (BATCHING, raw({"jsonrpc": "2.0", "id": 7, "method": "ping", "params": []}),
@@ -169,6 +169,8 @@ MISTAKES = [
     (MODERN, fetch("GET", {}), "client-only-posts"),
 ]
 WARNINGS = [
+    (LEGACY, notify("notifications/initialized"), "initialize-once"),
+    (LEGACY, hello(protocolVersion="1.0"), "version-is-date"),
     (LEGACY, post("ping", None, {"Content-Type": "text/plain"}), "post-content-type"),
     (MODERN, post("tools/list", None, {"Mcp-Session-Id": "old"}), "no-session-header"),
     (MODERN, meta(clientInfo=...), "sender-named"),

@@ -150,6 +150,7 @@ MISTAKES = [
     ("http", MODERN, "unasked progress", "fail progress-token"),
     ("stdio", MODERN, "log", "fail log-requested"),
     ("stdio", MODERN, "uncancellable", "warn cancellation-stops-call"),
+    ("http", LEGACY, "runs on", "warn cancellation-stops-call"),
     ("stdio", LEGACY, "blocking", "warn cancellation-stops-call"),
     ("stdio", MODERN, "empty contents", "fail unknown-resource"),
     ("stdio", LEGACY, "any prompt", "warn prompt-arguments-required"),
@@ -183,7 +184,7 @@ def findings(transport, revision, mistake, timeout=wire.PATIENCE):
 
 
 @pytest.mark.parametrize("transport", ["stdio", "http"])
-@pytest.mark.parametrize("mistake", ["none", "slow tool"])
+@pytest.mark.parametrize("mistake", ["none", "slow tool", "long tool"])
 def test_without_a_mistake_there_is_no_finding(transport, mistake):
     with checking.target(transport, mistake, wire.REVISIONS) as server:
         summary = checking.check(server)

@@ -97,6 +97,11 @@ def call_tool(request, params, send):
     token = meta.get("progressToken", "own" if planted("unasked progress") else None)
     for done in () if token is None or planted("silent tool") else (1, 2):
         send(notification("notifications/progress", progressToken=token, progress=done))
+    for done in range(3, 200) if MISTAKE in ("long tool", "runs on") else ():
+        time.sleep(0.1)
+        if request["id"] in cancelled and planted("long tool"):
+            return None
+        send(notification("notifications/progress", progressToken=token, progress=done))
     if PREFIX + "logLevel" in meta or PREFIX + "protocolVersion" not in meta or planted("log"):
         send(notification("notifications/message", level="info", data="doubling"))
     if planted("sampling"):

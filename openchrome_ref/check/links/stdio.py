@@ -26,7 +26,7 @@ _ENDINGS = ((0.2, signal.SIGTERM), (2, signal.SIGKILL))
 _LAST_OUTPUT_TIME = 0.5  # Seconds between the child's exit and the end of its output.
 _PAUSE = 0.02  # Seconds between the pieces of a line.
 _KEPT_STDERR = 4096  # Bytes.
-_SHOWN_STDERR = 400  # Characters.
+_SHOWN_STDERR = 200  # Characters.
 _MAX_UNFINISHED = 1 << 20  # Bytes of a message that seems to go on in the next line.
 _BLANK_LINE = re.compile(rb"\n\r?\n")
 
@@ -185,7 +185,7 @@ class StdioLink(OneStreamLink):
             self._stderr = (self._stderr + data)[-_KEPT_STDERR:]
 
     def last_words(self) -> str | None:
-        text = redact(self._stderr.decode(errors="replace")).strip()
+        text = " ".join(redact(self._stderr.decode(errors="replace")).split())
         return f"on stderr: {text[-_SHOWN_STDERR:]}" if text else None
 
     async def _watch_exit(self, process: trio.Process) -> None:

@@ -12,7 +12,6 @@ from ...revisions import LOG_LEVEL_KEY
 from .. import schemas, sections
 from ..conversation import objects, part
 from ..findings import quoted
-from ..links.link import Lost
 from ..links.round_trip import RoundTrip, Unchecked
 from ..links.streamable_http import StreamableLink
 from ..rules import RuleList
@@ -44,7 +43,8 @@ def _arguments_for(server: Subject, tool: Json) -> Json:
 def _calls_to_make(server: Subject) -> Iterator[tuple[Json, Json]]:
     """Yield each tool that may be called, with its arguments."""
     for name, tool in {tool["name"]: tool for tool in server.items("tools")}.items():
-        if not (name in server.seen.named_calls or is_read_only(tool)):
+        is_allowed = name in server.seen.named_calls and server.seen.may_write
+        if not (is_allowed or is_read_only(tool)):
             continue
         try:
             if part(tool, "execution").get("taskSupport") == "required":
@@ -126,12 +126,12 @@ async def _end_unfinished(server: Subject, calls: list[RoundTrip]) -> None:
             raise server.link.lose(call, server.patience)
         if call in running:
             await _cancel(server, call)
-        server.leave_unchecked(f"the result of {call.name}: it did not come")
+        why = "it was cancelled for taking long" if call in running else "none came"
+        server.leave_unchecked(f"the result of {call.name}: {why}")
     if running:
         after = server.start(server.harmless())
         if not await server.link.wait_for_response(after, server.patience):
-            server.link.lose(running[0], server.patience)
-            raise Lost
+            raise server.link.lose(running[0], server.patience)
     for call in running:
         call.expect(_has_progress(call), f"{call.name} was silent for {server.patience:.3g} s")
 
@@ -225,9 +225,16 @@ async def _start_slow_call(server: Subject) -> tuple[RoundTrip, float]:
 @PROBES.should(sections.CANCELLATION, "+tools")
 async def cancellation_stops_call(server: Subject) -> None:
     """A server goes on reading during a call. When the call is cancelled, it sends no more."""
+    for _, call in server.seen.calls:
+        if call.response is None and _has_progress(call):  # `tool-answers` has cancelled it.
+            await server.link.wait(lambda: False, _IN_TRANSIT)
+            count = len(call.notifications)
+            await server.link.wait(lambda: False, _QUICK)
+            is_quiet = len(call.notifications) == count
+            return call.expect(is_quiet, f"{call.name} reports progress after its cancellation")
     call, seconds = await _start_slow_call(server)
     if call.response is not None:  # It was slow only the first time.
-        return
+        return None
     await _cancel(server, call)
     await server.catch_up()
     cancelled = trio.current_time() - call.began
@@ -235,4 +242,4 @@ async def cancellation_stops_call(server: Subject) -> None:
     call.expect(not is_blocked, f"{call.name} kept the server from reading its cancellation")
     await server.link.wait_for_response(call, seconds + _IN_TRANSIT - cancelled)
     is_late = call.succeeded and (call.seconds or 0) > cancelled + _IN_TRANSIT
-    call.expect(not is_late, f"{call.name} went on after it was cancelled")
+    return call.expect(not is_late, f"{call.name} went on after it was cancelled")
