@@ -41,6 +41,8 @@ def target(servers, transport, trace):
         chrome,
         "--trace",
         str(trace),
+        "--findings",
+        f"{trace}-findings",
     ]
     if transport == "stdio":
         return {"command": wire.COMMAND[0], "args": [*wire.COMMAND[1:], *flags]}
@@ -50,6 +52,7 @@ def target(servers, transport, trace):
 
 def revisions_of_calls(trace):
     lines = trace.read_text().splitlines()
+    assert trace.with_name("trace-findings").read_text() == ""  # `--strict` blames no client.
     if schemas.FOLDER:
         schemas.check_trace(lines)
     return {

@@ -13,6 +13,7 @@ from .round_trip import RoundTrip
 
 # Seconds that a request still waits for its own response after one with an unknown id has come.
 _STRAY_TIME, _KNOWN_STRAY_TIME = 1, 0.05
+_LOG = "notifications/message"
 
 
 class Stray(NamedTuple):
@@ -41,6 +42,8 @@ class OneStreamLink(Link):
         return super().start(trip)
 
     def _route(self, value: Any, data: bytes) -> None:
+        if self._provocations and self.revision.legacy and part(value).get("method") == _LOG:
+            return None  # A server may log input that breaks the rules, whatever it declared.
         if type(value) is not dict or "method" in value:
             return self._take(value, data, None)
         id = value.get("id")
