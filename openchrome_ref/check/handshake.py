@@ -1,8 +1,9 @@
 """Finding out whether a server speaks a revision, and the rules of the handshake."""
 
 from ..jsonrpc import Json
-from ..revisions import REVISIONS
+from ..revisions import REVISIONS, SERVER_KEY
 from . import sections
+from .conversation import part
 from .findings import quoted
 from .links.link import Lost
 from .links.round_trip import RoundTrip
@@ -50,10 +51,16 @@ def initialize_request(server: Subject, version: str) -> Json:
     return server.message("initialize", params)
 
 
+def _note_name(server: Subject, info: Json) -> None:
+    if type(name := info.get("name")) is str:
+        server.seen.name = name
+
+
 async def initialize(server: Subject, version: str, seconds: float) -> RoundTrip:
     """Ask for a version. If the server agrees to a known one, the link now speaks that."""
     trip = await server.link.finish(server.start(initialize_request(server, version)), seconds)
     agreed = trip.result.get("protocolVersion")
+    _note_name(server, part(trip.result, "serverInfo"))
     if version == agreed == UNKNOWN_VERSION:
         server.link.report(VERSION_AGREED, f"the server agreed to the version {version}", trip)
     elif version == UNKNOWN_VERSION and trip.error:
@@ -70,6 +77,7 @@ async def discover(server: Subject, seconds: float) -> bool:
     """Return whether the server speaks the stateless revision."""
     trip = await server.link.finish(server.start(server.harmless()), seconds)
     versions, name = trip.result.get("supportedVersions"), server.revision.name
+    _note_name(server, part(trip.result, "_meta", SERVER_KEY))
     if trip.succeeded and trip.result.keys() & {"supportedVersions", "resultType"}:
         if type(versions) is list and name not in versions:
             server.link.report(DISCOVER, f"supportedVersions lacks {name}", trip)

@@ -81,6 +81,9 @@ def _misfits(message: Message) -> Iterator[Misfit]:
     elif message.answers and value.get("error") is None:
         method = METHODS.get(message.answers.method)
         shape = (method and method.result) or "Result"
+        capability, declared = method and method.capability, message.sender.capabilities
+        if capability and declared is not None and not declares(declared, capability):
+            shape = shape if message.result else "Result"  # It answers any method with `{}`.
         if message.revision.stateless and message.result.get("resultType") == "input_required":
             shape = "InputRequiredResult"
         yield from misfits(value["result"], shape, "result")

@@ -10,6 +10,7 @@ from .survey import Outcome
 
 _COLOURS = {FAIL: "1;31", WARN: "1;33", "pass": "1;32", "label": "2", "id": "1"}
 _LONGEST_EVIDENCE = 240  # Characters, in the text. The JSON has more.
+_LONGEST_NAME = 80
 
 
 def summarize(name: str, outcome: Outcome, ignored: Collection[str], seconds: float) -> Json:
@@ -23,7 +24,7 @@ def summarize(name: str, outcome: Outcome, ignored: Collection[str], seconds: fl
     findings = [each for each in findings if each["id"] not in skipped]
     broken = {each.rule.id for each in outcome.findings}
     return {
-        "server": excerpt(name),
+        "server": excerpt(outcome.name or name, _LONGEST_NAME),
         "transport": outcome.transport,
         "unreachable": outcome.unreachable and excerpt(outcome.unreachable),
         "revisions": sorted(outcome.revisions),

@@ -27,6 +27,7 @@ class Observations:
     """What probes have learned in one revision. It outlives a process that ends."""
 
     named_calls: dict[str, Json | None] = attrs.Factory(dict)  # `--call`, with any arguments.
+    name: str | None = None  # The server's.
     may_write: bool = False  # Of the named tools, even those that are not read-only are called.
     is_first: bool = False  # The rules that hold for a whole process are checked only here.
     speaks_legacy: bool = False

@@ -40,6 +40,7 @@ _NEWEST_LEGACY = [each for each in REVISIONS.values() if each.legacy][-1]
 class Outcome:
     """All that a run found out."""
 
+    name: str | None = None  # What the server calls itself.
     transport: str = ""
     findings: list[Finding] = attrs.Factory(list)
     revisions: set[str] = attrs.Factory(set)
@@ -268,6 +269,7 @@ class Survey:
     def _conclude(self) -> None:
         outcome, spoken = self._outcome, [each for each in self._visits if each.is_spoken]
         for visit in spoken:
+            outcome.name = outcome.name or visit.seen.name
             outcome.revisions.add(visit.revision.name)
             outcome.findings += visit.findings
             outcome.unchecked += visit.seen.unchecked

@@ -45,6 +45,7 @@ def test_a_finding_has_all_that_one_needs_to_act():
 def test_a_warning_does_not_fail_and_the_text_has_no_colour_in_a_pipe():
     done = run(mistake="any tool")
     assert done.returncode == 0 and "\x1b" not in done.stdout + done.stderr
+    assert done.stdout.startswith(f"mistaken speaks {LEGACY}, {MODERN} over stdio\n")
     assert "WARN unknown-tool: " in done.stdout and "0 failures, 1 warning in" in done.stdout
     assert 'not marked readOnlyHint ("erase", "list")' in done.stdout
 
