@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 import checking
 import pytest
 import wire
-from issuer import running_issuer
+from issuer import MACHINE, running_issuer
 from wire import LEGACY, MODERN
 
 issuer = pytest.fixture(running_issuer)
@@ -142,6 +142,14 @@ def test_oauth_metadata_is_followed_to_its_issuer(servers, issuer):
     issuer.outages["/.well-known/oauth-authorization-server"] = 404
     summary = checking.check(url, headers=headers, revision=MODERN)
     assert checking.ids(summary, "fail") == ["oauth-metadata"]
+
+
+def test_it_signs_in_as_the_client_does(servers, issuer, tmp_path):
+    flags = "--json", "--oauth-client-credentials", "--oauth-client-id", MACHINE[0]
+    variables = {"HOME": str(tmp_path), "OPENCHROME_OAUTH_CLIENT_SECRET": MACHINE[1]}
+    done = wire.cli("check", issuer.daemon(servers).url, *flags, **variables)
+    assert done.returncode == 0 and json.loads(done.stdout)["revisions"] == wire.REVISIONS
+    assert issuer.count("/token") == 1 and "eyJ" not in done.stdout + done.stderr
 
 
 def test_without_the_validator_the_command_says_what_to_install():
