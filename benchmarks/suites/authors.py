@@ -17,8 +17,6 @@ from ..harness.wrk import HttpLoad
 PLOT = "round trips/s"
 PAGE_ROWS = [
     ("round trips/s", "asyncio tool, HTTP"),
-    ("round trips/s", "def tool, HTTP"),
-    ("round trips/s", "asyncio tool, stdio, one at a time"),
     ("round trips/s", "def tool, stdio, one at a time"),
     ("round trips/s", "asgi_app on uvicorn"),
 ]

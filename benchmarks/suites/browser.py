@@ -19,15 +19,15 @@ from ..harness.results import OURS, Figures, Target
 START, FORM, TABLE = "spawn to first page read", "open and read a form", "read a long table"
 CLICK, FILL, SHOT = "click", "fill", "screenshot"
 PLOT = "ms"
-PAGE_ROWS = [("ms", FORM), ("ms", CLICK)]
+PAGE_ROWS = [("ms", FORM), ("ms", FILL), ("characters", "tools/list")]
 TARGETS = [
-    Target(START, "ms", 1.5),
+    Target(START, "ms", 2),
     Target(FORM, "ms", 2),
     Target(TABLE, "ms", 2),
     Target(TABLE, "characters", 2),
     Target(CLICK, "ms", 2),
     Target(FILL, "ms", 2),
-    Target(SHOT, "ms", 1),
+    Target(SHOT, "ms", 2),
     Target("tools/list", "characters", 1.67),
     Target("*", "MiB without Chrome", 3),
 ]

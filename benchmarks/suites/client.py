@@ -25,7 +25,11 @@ from ..harness.results import OURS, Figures, Target
 
 Echo = Callable[[str], Awaitable[object]]  # Returns the text that the tool answered with.
 
-PLOT = None
+PLOT = "calls/s"
+PAGE_ROWS = [
+    ("calls/s", "HTTP, asyncio, 8 at a time"),
+    ("calls/s", "stdio, asyncio, one at a time"),
+]
 TARGETS = [Target("*", "calls/s", 3, against=PYTHON)]
 DEPTHS = {"one at a time": 1, "8 at a time": 8}
 STDIO_SERVER = [

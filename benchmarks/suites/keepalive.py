@@ -19,8 +19,6 @@ PAGE_ROWS = [
     ("requests/s", "2026-07-28, identical heads"),
     ("requests/s", "2026-07-28, 4 MiB"),
     ("requests/s", "2025-11-25, realistic"),
-    ("requests/s", "2025-11-25, identical heads"),
-    (CPU_PER_REQUEST, "2026-07-28, realistic"),
     (CPU_PER_REQUEST, "2026-07-28, official Python client"),
 ]
 TARGETS = [
