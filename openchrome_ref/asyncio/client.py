@@ -1,7 +1,6 @@
 """The `Client` for asyncio. Each request runs as a task of trio, which is the loop's guest."""
 
 import asyncio
-import functools
 from collections.abc import Awaitable
 from typing import Any, Self
 
@@ -10,7 +9,7 @@ import trio
 from ..client.api import Client
 from ..client.listening import Changes
 from ..jsonrpc import Json
-from .guest import in_asyncio, in_trio
+from .guest import in_asyncio, in_trio, wait_despite_cancellation
 
 
 class AsyncioChanges(Changes):
@@ -29,8 +28,7 @@ class AsyncioClient(Client):
     _changes_class = AsyncioChanges
 
     async def __aenter__(self) -> Self:
-        if self._is_open:
-            raise RuntimeError("this Client is already open")
+        self._require_closed()
         opened = asyncio.get_running_loop().create_future()
         self._closing = trio.Event()
         self._keeper = asyncio.create_task(in_trio(self._keep_open, opened))
@@ -55,21 +53,20 @@ class AsyncioClient(Client):
 
     async def __aexit__(self, *raised: object) -> None:
         self._closing.set()
-        await asyncio.wait([self._keeper])
+        cancellation = await wait_despite_cancellation(self._keeper)
         if not self._keeper.cancelled():
             self._keeper.result()
+        if cancellation:
+            raise cancellation
 
     async def _await_answer(self, answer: Awaitable[Json]) -> Json:
         return await in_asyncio(lambda: answer)
 
-    async def request(self, method: str, params: Json | None = None, **options: Any) -> Json:
-        return await in_trio(functools.partial(super().request, method, params, **options))
+    async def _run_call(self, *arguments: Any) -> Json:
+        return await in_trio(super()._run_call, *arguments)
 
     async def notify(self, method: str, params: Json | None = None) -> None:
         await in_trio(super().notify, method, params)
-
-    async def wait_for_task(self, task_id: str) -> Json:
-        return await in_trio(super().wait_for_task, task_id)
 
     async def _subscribe(self, changes: Changes) -> None:
         await in_trio(super()._subscribe, changes)

@@ -114,7 +114,7 @@ async def in_trio(
     except asyncio.CancelledError as error:
         cancellation = error
     if ended := guest.release():
-        cancellation = await _wait_despite_cancellation(ended) or cancellation
+        cancellation = await wait_despite_cancellation(ended) or cancellation
     value = outcome.unwrap()
     if cancellation:
         raise cancellation
@@ -133,11 +133,12 @@ class _TrioJob(asyncio.Future[None]):
         return False
 
 
-async def _wait_despite_cancellation(future: asyncio.Future[Any]) -> asyncio.CancelledError | None:
+async def wait_despite_cancellation(future: asyncio.Future[Any]) -> asyncio.CancelledError | None:
+    """Return the cancellation that came meanwhile, for the caller to raise."""
     cancellation = None
     while not future.done():
         try:
-            await asyncio.shield(future)
+            await asyncio.wait([future])
         except asyncio.CancelledError as error:
             cancellation = error
     return cancellation

@@ -135,9 +135,9 @@ def _report(error: RpcError) -> None:
 
 
 def _print(result: Json) -> None:
-    text = json.dumps(result, indent=2, ensure_ascii=False) + "\n"
+    text = json.dumps(result, indent=2, ensure_ascii=False)
     try:
-        sys.stdout.buffer.write(text.encode(errors="backslashreplace"))
-        sys.stdout.flush()
-    except BrokenPipeError:  # The reader wants no more, so the flush at exit must not fail too.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        process.print_result(text.encode(errors="backslashreplace").decode())
+    except UsageError as error:
+        if not isinstance(error.__context__, BrokenPipeError):  # That reader wants no more.
+            raise

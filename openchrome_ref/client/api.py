@@ -4,13 +4,16 @@ import contextlib
 import functools
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import trio
 
 from .. import failures
-from ..jsonrpc import Json, Request, without_none
+from ..concurrency import poll_until
+from ..handler import LOG_LEVELS
+from ..jsonrpc import Json, Request, RpcError, without_none
 from ..revisions import LISTS, SERVER_KEY
+from ..settings import UsageError, choice
 from ..translate import without
 from .callbacks import (
     Answer,
@@ -22,7 +25,7 @@ from .callbacks import (
     require_plain,
 )
 from .connector import Connector
-from .errors import ConnectionOutdated
+from .errors import MAY_HAVE_RUN, ConnectionOutdated, UpstreamDown
 from .listening import Changes, ChangeStreams, filter_of
 from .oauth.options import OAuth
 from .retries import retry
@@ -37,6 +40,7 @@ if TYPE_CHECKING:
     from ..toolset import Toolset
 
 MAX_LIST_PAGES = 10_000
+_ABORT_TIME = 2  # Seconds that closing waits for the clean-up of the calls that it has aborted.
 
 
 class Client:
@@ -57,7 +61,7 @@ class Client:
         env: Mapping[str, str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
         protocol: str | None = None,
-        timeout: float = REQUEST_TIME,
+        timeout: float | None = REQUEST_TIME,
         on_elicit: Answer | None = None,
         on_sample: Answer | None = None,
         on_roots: Answer | None = None,
@@ -67,11 +71,19 @@ class Client:
         capabilities: Json | None = None,
     ) -> None:
         """`server` is a URL, a command as a list of words, or a toolset to run in this process."""
+        _require("a mapping", Mapping, headers=headers, env=env)
+        _require("a dict", dict, info=info, capabilities=capabilities)
+        _require("a string", str, protocol=protocol, log_level=log_level)
+        _require("an OAuth; a token goes in headers", OAuth, auth=auth)
+        _require("a function", Callable, on_elicit=on_elicit, on_sample=on_sample)
+        _require("a function", Callable, on_roots=on_roots, on_notification=on_notification)
         if not isinstance(server, Upstream):
             options = UpstreamOptions(
-                upstream_protocol=protocol, upstream_ca=ca_file, request_timeout=timeout
+                upstream_protocol=protocol, upstream_ca=ca_file, request_timeout=timeout or 0
             )
             server = Upstream.of(server, options, headers or {}, env or {}, cwd)
+        if auth and not server.origin:
+            raise UsageError("auth is for a URL")
         self.upstream = server.with_auth(auth) if auth else server
         require_plain("on_notification", on_notification)
         given = {
@@ -82,8 +94,9 @@ class Client:
         answers = without_none(**given)
         declared = capabilities_for(answers) | (capabilities or {})
         self._callbacks = Callbacks(
-            info, answers, declared, on_notification, log_level, self._await_answer
+            info, answers, declared, on_notification, _checked_level(log_level), self._await_answer
         )
+        self._callers: set[CallbackCaller] = set()  # One for each call in flight.
         self._streams = ChangeStreams()
         self._is_open = False
         self.description: Json = {}  # In the shape of `server/discover`'s result.
@@ -95,11 +108,13 @@ class Client:
     # Opening and closing
 
     async def __aenter__(self) -> Self:
-        if self._is_open:
-            raise RuntimeError("this Client is already open")
+        if not trio.lowlevel.in_trio_task():
+            raise RuntimeError("this Client is for trio: import it from openchrome_ref.asyncio")
+        self._require_closed()
         self._nursery_manager = trio.open_nursery()
         nursery = await self._nursery_manager.__aenter__()
-        self.start(nursery, CallbackOwner(self._callbacks), self._streams)
+        with trio.CancelScope(shield=True):
+            await nursery.start(self._run)
         try:
             connection = await self.connector.connect()
         except BaseException:
@@ -109,13 +124,20 @@ class Client:
         self.transport = connection.transport.name
         return self
 
+    async def _run(self, task_status: trio.TaskStatus[None]) -> None:
+        """Hold the client's tasks. They outlive a cancelled block, to tell the server of it."""
+        with trio.CancelScope(shield=True):
+            async with trio.open_nursery() as nursery:
+                self.start(nursery, CallbackOwner(self._callbacks), self._streams)
+                task_status.started()
+
     async def __aexit__(self, *raised: object) -> None:
         await self._close_and_wait()
 
     async def _close_and_wait(self) -> None:
-        if connection := self.connector.live:
-            with trio.CancelScope(shield=True):
-                await connection.finish()
+        self._is_open = False
+        with trio.CancelScope(shield=True):
+            await self._abort_calls()
         self.close()
         try:  # The nursery is not given the block's exception, which it would put in a group.
             await self._nursery_manager.__aexit__(None, None, None)
@@ -124,6 +146,16 @@ class Client:
         finally:
             if self.upstream.origin:
                 self.upstream.origin.close()
+
+    async def _abort_calls(self) -> None:
+        """End the calls in flight, and let their cancellations reach the server."""
+        for caller in self._callers:
+            cause = f"was disconnected, because the client was closed{MAY_HAVE_RUN}"
+            caller.abort(self.upstream.failure(cause, UpstreamDown))
+        with trio.move_on_after(_ABORT_TIME):
+            await poll_until(lambda: not self._callers)
+        if connection := self.connector.live:
+            await connection.transport.wait_for_farewells()
 
     def start(self, nursery: trio.Nursery, owner: Caller, audience: Audience) -> None:
         """Open the client without connecting, as the bridge does for each host.
@@ -151,6 +183,10 @@ class Client:
     def _require_open(self) -> None:
         if not self._is_open:
             raise RuntimeError("this Client is not open: use it inside `async with`")
+
+    def _require_closed(self) -> None:
+        if self._is_open:
+            raise RuntimeError("this Client is already open")
 
     # What the server said of itself
 
@@ -233,8 +269,9 @@ class Client:
         follow_tasks: bool = True,
     ) -> Json:
         """Return a request's final result, after its input requests and its task."""
-        caller, params = self._new_caller(on_progress, timeout), params or {}
-        with caller:
+        params = params or {}
+
+        async def work(caller: Caller) -> Json:
             result = await self._send(method, caller, params)
             if needs_input(result):
                 send = functools.partial(self._send, method, caller)
@@ -243,12 +280,31 @@ class Client:
                 return await follow_task(self.connector, result["taskId"], caller)
             return result
 
-    def _new_caller(self, on_progress: Notify | None, timeout: float | None) -> CallbackCaller:
+        return await self._run_call(work, on_progress, timeout)
+
+    async def _run_call(
+        self,
+        work: Callable[[Caller], Awaitable[Json]],
+        on_progress: Notify | None = None,
+        timeout: float | None = None,
+    ) -> Json:
+        """Do a call's work, unless a callback's exception or the client's end aborts it."""
         self._require_open()
         if on_progress:
             require_plain("on_progress", on_progress)
         seconds = None if timeout is None else checked_timeout(timeout)
-        return CallbackCaller(self._callbacks, on_progress, seconds)
+        self._callers.add(caller := CallbackCaller(self._callbacks, on_progress, seconds))
+        try:
+            with caller.scope:
+                result = await work(caller)
+        except RpcError:
+            if not caller.failure:
+                raise
+        finally:
+            self._callers.remove(caller)
+        if caller.failure:
+            raise caller.failure
+        return result
 
     async def _send(self, method: str, caller: Caller, params: Json) -> Json:
         try:
@@ -284,8 +340,9 @@ class Client:
 
     async def wait_for_task(self, task_id: str) -> Json:
         """Answer the task's input requests, and return its result. Cancelling leaves it running."""
-        with self._new_caller(None, None) as caller:
-            return await follow_task(self.connector, task_id, caller, owns_task=False)
+        return await self._run_call(
+            lambda caller: follow_task(self.connector, task_id, caller, owns_task=False)
+        )
 
     # Subscriptions
 
@@ -321,3 +378,16 @@ class Client:
     def _unsubscribe(self, changes: Changes) -> None:
         self._streams.remove(changes)
         self.subscriptions.wake()
+
+
+def _require(description: str, kind: Any, **arguments: object) -> None:
+    for name, value in arguments.items():
+        if value is not None and not isinstance(value, kind):
+            raise UsageError(f"{name} must be {description}")
+
+
+def _checked_level(level: str | None) -> str | None:
+    try:
+        return level and choice(*LOG_LEVELS)(level)
+    except ValueError as error:
+        raise UsageError(f"log_level: {error}") from None

@@ -2,9 +2,10 @@
 
 import inspect
 from collections.abc import Awaitable, Callable
-from typing import Any, Self
+from typing import Any
 
 import attrs
+import trio
 
 from .. import jsonrpc
 from ..jsonrpc import Json, Request, RpcError
@@ -45,7 +46,7 @@ def capabilities_for(answers: dict[str, Answer]) -> Json:
 
 
 class CallbackCaller(Caller):
-    """Stands for one call. The end of its `with` raises what a callback has raised."""
+    """Stands for one call, which runs in its `scope`. A callback's exception aborts the call."""
 
     may_be_asked = True
     wants_progress = True  # It renews the deadline, even if no callback takes it.
@@ -55,15 +56,13 @@ class CallbackCaller(Caller):
     ) -> None:
         super().__init__(callbacks.capabilities, callbacks.info)
         self.log_level, self.timeout = callbacks.log_level, timeout
-        self._failure: Exception | None = None
+        self.scope = trio.CancelScope()
+        self.failure: Exception | None = None  # What the call raises, once it has been aborted.
         self._callbacks, self._on_progress = callbacks, on_progress
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if self._failure and isinstance(error, Exception | None):
-            raise self._failure from None
+    def abort(self, error: Exception) -> None:
+        self.failure = self.failure or error
+        self.scope.cancel()
 
     def on_notification(self, method: str, params: Json) -> None:
         try:
@@ -74,7 +73,7 @@ class CallbackCaller(Caller):
             if self._callbacks.on_notification:
                 self._callbacks.on_notification(method, params)
         except Exception as error:
-            self._note_failure(error)
+            self.abort(error)
 
     async def answer(self, request: Request) -> Json:
         if not (callback := self._callbacks.answers.get(request.method)):
@@ -88,16 +87,13 @@ class CallbackCaller(Caller):
         except RpcError:
             raise
         except Exception as error:
-            self._note_failure(error)
+            self.abort(error)
             raise RpcError(jsonrpc.INTERNAL_ERROR, "The client could not answer") from None
         return answer
-
-    def _note_failure(self, error: Exception) -> None:
-        self._failure = self._failure or error
 
 
 class CallbackOwner(CallbackCaller):
     """Takes the messages that belong to no call, or that may belong to several."""
 
-    def _note_failure(self, error: Exception) -> None:
+    def abort(self, error: Exception) -> None:
         log.error("a callback of the client raised", exc_info=error)

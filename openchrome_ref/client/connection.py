@@ -38,7 +38,7 @@ from .errors import (
 from .retries import retry
 from .routing import CANCELLATION_TIME, Caller, MessageRouter
 from .target import Upstream
-from .tools import UNKNOWN_TOOL, ToolCatalog
+from .tools import UNKNOWN_TOOL, ToolCatalog, ToolTraits
 from .transport import LARGE_REQUEST, ClientTransport
 from .validation import member, problem_with
 
@@ -92,12 +92,6 @@ class ClientConnection:
     def close(self) -> None:
         self.transport.close()
 
-    async def finish(self) -> None:
-        """Let the cancellations that are under way arrive, and end the calls that still wait."""
-        await self.transport.wait_for_farewells()
-        for caller in self.router.callers.values():
-            caller.stop_waiting()
-
     # What the upstream is
 
     @property
@@ -142,7 +136,7 @@ class ClientConnection:
     async def _call_tool(self, params: Json, caller: Caller) -> Json:
         name, tool = expect(params, "name", str), UNKNOWN_TOOL
         if self._has_legacy_tasks or self._sends_mirrors:
-            tool = self.tools.known(name) or await self.tools.find(name, caller.capabilities)
+            tool = self.tools.known(name) or await self._find_tool(name, caller)
         if self._has_legacy_tasks and tool.needs_task:
             return await self._call_as_legacy_task(params, caller)
         try:
@@ -153,10 +147,16 @@ class ClientConnection:
             # The call did not run. If the tool now mirrors other arguments, it is sent again,
             # unless the caller chose it as a tool that only reads and it no longer is one.
             self.tools.invalidate()
-            current = await self.tools.find(name, caller.capabilities)
+            current = await self._find_tool(name, caller)
             if current.mirrors == tool.mirrors or (tool.read_only and not current.read_only):
                 raise
         return await self.checked_request("tools/call", params, caller, current.mirrors)
+
+    async def _find_tool(self, name: str, caller: Caller) -> ToolTraits:
+        """The call may succeed without the list of tools, so it waits only for its own timeout."""
+        with self.upstream.move_on_after(caller.timeout or math.inf):
+            return await self.tools.find(name, caller.capabilities)
+        return UNKNOWN_TOOL
 
     async def _call_as_legacy_task(self, params: Json, caller: Caller) -> Json:
         result = await self.checked_request("tools/call", params | {"task": {}}, caller)
@@ -223,8 +223,6 @@ class ClientConnection:
             except trio.Cancelled:
                 self._cancel(id, caller)
                 raise
-        if self.closed:
-            raise self.upstream.failure(f"was disconnected{MAY_HAVE_RUN}", UpstreamDown)
         raise self._timeout(method, seconds, ignored_before)
 
     def _timeout(self, method: str, seconds: float, ignored_before: object) -> ClientError:
@@ -277,7 +275,7 @@ class ClientConnection:
         """Tell a legacy upstream the log level, if it has changed."""
         if self.revision.legacy and level != self._log_level and self.offers("logging") is not None:
             self._log_level = level
-            with contextlib.suppress(ClientError):
+            with self.upstream.move_on_after(PROBE_TIME), contextlib.suppress(ClientError):
                 await self.exchange("logging/setLevel", {"level": level}, Caller())
 
     async def include_log_level(self, level: str) -> None:

@@ -68,7 +68,9 @@ def _unreadable_value(value: Any, data: bytes, error: RpcError) -> Unreadable:
         has_outcome = "result" in value or "error" in value
         return Unreadable(str(error), data, has_outcome and "id" in value, None)
     id = value.get("id")
-    return Unreadable(str(error), data, True, id if type(id) is int else None)
+    # Hand-written servers acknowledge a notification with an empty result that has no id.
+    is_acknowledgement = id is None and not (value.get("result") or value.get("error"))
+    return Unreadable(str(error), data, not is_acknowledgement, id if type(id) is int else None)
 
 
 def _unreadable_text(data: bytes, error: RpcError) -> Unreadable:

@@ -6,6 +6,7 @@ No error quotes a value from the file, because any of them may be a secret.
 import json
 import os
 import re
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -24,8 +25,19 @@ AskForInput = Callable[[str], str | None]
 _STRING = r'"(?:[^"\\\n]|\\.)*+"'
 _COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?\*/", re.DOTALL)
 _TRAILING_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[]}}])")
-_VARIABLE = re.compile(r"\$\{(?:(env|input):)?([\w./-]+)(?::-([^}]*))?\}")
-_ENV_LINE = re.compile(r"""\s*(?:export\s+)?(\w+)\s*=\s*(?:"(.*)"|'(.*)'|(.*?))\s*(?:\s#.*)?""")
+_VARIABLE = re.compile(
+    r"\$\{(?:(env|input|config|command|workspaceFolder):(?!-))?([\w./-]+)(?::-([^}]*))?\}"
+)
+_ENV_ENTRY = re.compile(
+    r"""[ \t]*+
+        (?: (?:export[ \t]+)? (?P<name>[\w.-]+) [ \t]*=
+            (?: [ \t]*+ "(?P<double>(?:[^"\\]|\\[\s\S])*+)"   # A quoted value may span lines.
+              | [ \t]*+ '(?P<single>[^']*+)'
+              | (?P<plain>.*?) (?=[ \t]\#|\n) )
+        )?
+        [ \t]*+ (?:\#.*)? \n""",
+    re.VERBOSE,
+)
 
 
 @attrs.frozen(repr=False)
@@ -51,7 +63,8 @@ def read_host_config(path: str, name: str | None, ask: AskForInput) -> Configure
 def _read_text(path: Path) -> str:
     try:
         data = path.read_bytes()
-        return data.decode(json.detect_encoding(data))  # Windows tools add a BOM, or use UTF-16.
+        text = data.decode(json.detect_encoding(data))  # Windows tools add a BOM, or use UTF-16.
+        return re.sub("\r\n?", "\n", text)
     except OSError as error:
         raise UsageError(f"{path.name} cannot be read ({error.strerror})") from None
     except ValueError:
@@ -76,8 +89,8 @@ def _parse(text: str) -> Json:
 
 def _servers_in(config: Json) -> Json:
     this_project = member(member(config, "projects"), os.getcwd())  # In Claude Code's own file.
-    servers = member(config, "servers") | member(config, "mcpServers")
-    return servers | member(this_project, "mcpServers")
+    servers = member(config, "mcp.servers") | member(config, "servers")
+    return servers | member(config, "mcpServers") | member(this_project, "mcpServers")
 
 
 def _choose(servers: Json, name: str | None) -> Json:
@@ -119,10 +132,22 @@ class _EntryReader:
             env = _read_env_file(self._path(entry, "envFile")) | env
         if type(arguments := entry.get("args") or []) is not list:
             raise UsageError("'args' must be a list")
-        program = os.path.expanduser(self._string(entry["command"], "command").strip())
-        command = [program, *(self._argument(each, env) for each in arguments)]
         cwd = self._path(entry, "cwd") if entry.get("cwd") else self._project
+        command = self._command(entry["command"], cwd or Path.cwd())
+        command += [self._argument(each, env) for each in arguments]
         return ConfiguredServer(command, env=env, cwd=cwd)
+
+    def _command(self, value: Any, cwd: Path) -> list[str]:
+        """Cursor takes a whole command line here. A program's path may have spaces too."""
+        path = os.path.expanduser(self._string(value, "command").strip())
+        if not path or os.path.exists(cwd / path):
+            return [path]
+        try:
+            words = shlex.split(_as_text(value, "command"))
+        except ValueError:
+            raise UsageError("'command' has a quote that is not closed") from None
+        program, *arguments = [self._string(word, "command") for word in words]
+        return [os.path.expanduser(program), *arguments]
 
     def _path(self, entry: Json, name: str) -> Path:
         return self._folder / os.path.expanduser(self._string(entry[name], name).strip())
@@ -140,7 +165,8 @@ class _EntryReader:
         def replace(match: re.Match[str]) -> str:
             if (found := self._value_of(match)) is None:
                 raise UsageError(f"{name!r} uses {match[0]}, which is not set")
-            if is_secret or SECRET_NAME.search(match[2]):
+            is_in_query = name == "url" and "?" in match.string[: match.start()]
+            if is_secret or is_in_query or SECRET_NAME.search(match[2]):
                 logs.hide(found.strip())
             return found
 
@@ -160,8 +186,11 @@ class _EntryReader:
         kind, name, default = match.groups()
         if kind == "input":
             return self._input(name)
+        if kind not in (None, "env"):
+            raise UsageError(f"only VS Code knows the value of {match[0]}")
         predefined = {
             "workspaceFolder": str(self._folder),
+            "workspaceRoot": str(self._folder),
             "workspaceFolderBasename": self._folder.name,
             "userHome": os.path.expanduser("~"),
             "pathSeparator": os.sep,
@@ -190,7 +219,7 @@ def _project_of(path: Path) -> Path | None:
     """Return the folder in which a host starts the servers of a project's own config."""
     if path.parent.name in (".vscode", ".cursor") and path.parent.parent != Path.home():
         return path.parent.parent
-    return path.parent if path.name == ".mcp.json" else None
+    return path.parent if path.name == ".mcp.json" or path.suffix == ".code-workspace" else None
 
 
 def _as_text(value: Any, name: str) -> str:
@@ -200,10 +229,14 @@ def _as_text(value: Any, name: str) -> str:
 
 
 def _read_env_file(path: Path) -> dict[str, str]:
-    env = {}
-    for number, line in enumerate(_read_text(path).splitlines(), 1):
-        if match := _ENV_LINE.fullmatch(line):
-            env[match[1]] = match[2] or match[3] or match[4] or ""
-        elif line.strip() and not line.strip().startswith("#"):
+    env, text, position = {}, _read_text(path) + "\n", 0
+    while position < len(text):
+        if not (entry := _ENV_ENTRY.match(text, position)):
+            number = text.count("\n", 0, position) + 1
             raise UsageError(f"line {number} of {path.name} is not NAME=value")
+        if entry["double"]:
+            env[entry["name"]] = entry["double"].replace("\\n", "\n").replace('\\"', '"')
+        elif entry["name"]:
+            env[entry["name"]] = entry["single"] or (entry["plain"] or "").strip()
+        position = entry.end()
     return env

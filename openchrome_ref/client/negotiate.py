@@ -79,7 +79,7 @@ class Negotiation:
 
     async def _find_revision_patiently(self) -> ClientConnection:
         """A temporary error says nothing of the revision, so the search begins again after one."""
-        return await retry(self._find_revision, min(OUTAGE_TIME, self._upstream.timeout))
+        return await retry(self._find_revision, patience=min(OUTAGE_TIME, self._upstream.timeout))
 
     async def _find_revision(self) -> ClientConnection:
         if pinned := self._upstream.pinned_revision:

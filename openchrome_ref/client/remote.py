@@ -65,7 +65,7 @@ class RemoteTransport(ClientTransport):
         self._session_headers += ((mcp_headers.VERSION, self.revision.name),)
         # A hand-written server may refuse every notification.
         with contextlib.suppress(ErrorResponse, HttpRefusal):
-            await retry(super()._send_initialized, _INITIALIZED_PATIENCE)
+            await retry(super()._send_initialized, patience=_INITIALIZED_PATIENCE)
 
     async def _fetch(self, verb: str, headers: Headers, body: bytes = b"") -> HttpResponse:
         """Return a response whose status is a success, or raise ClientError."""
@@ -139,8 +139,8 @@ class RemoteTransport(ClientTransport):
         if status == 401 or "www-authenticate" in headers:
             what += (
                 f" (it asks for {headers.get('www-authenticate', 'a credential')}. Give one in"
-                " OPENCHROME_UPSTREAM_TOKEN or --header, or for a tenant in"
-                " --upstream-credentials)"
+                " OPENCHROME_UPSTREAM_TOKEN or --header, for a tenant in"
+                " --upstream-credentials, or for a Client in headers or auth)"
             )
         elif status < 400:
             place = _WITH_USER.sub("//", headers.get("location", "")).partition("?")[0]

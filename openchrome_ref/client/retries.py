@@ -46,13 +46,15 @@ def read_retry_after(header: str) -> float | None:
 
 async def retry(
     attempt: Callable[[], Awaitable[T]],
-    patience: float = math.inf,
+    timeout: float = math.inf,
     *,
+    patience: float = math.inf,
     outage_patience: float = 0,
 ) -> T:
     """Return the attempt's result. Repeat it after a temporary error for `patience` seconds.
 
-    The last error is also raised if its `Retry-After` ends after the caller's deadline.
+    A `Retry-After` may end later than that. If it ends after `timeout` seconds, or after the
+    caller's deadline, the error is raised at once.
     """
     backoff, began = Backoff(), trio.current_time()
     while True:
@@ -61,6 +63,7 @@ async def retry(
         except ClientError as error:
             now, delay = trio.current_time(), error.retry_after
             limit = patience if is_temporary(error) else outage_patience if is_outage(error) else 0
-            if now - began >= limit or now + (delay or 0) > trio.current_effective_deadline():
+            deadline = min(began + timeout, trio.current_effective_deadline())
+            if now - began >= limit or now + (delay or 0) > deadline:
                 raise
         await backoff.sleep(delay)

@@ -60,10 +60,6 @@ class Caller:
             scope, seconds = self._deadline
             scope.deadline = math.inf if self._open_inputs else trio.current_time() + seconds
 
-    def stop_waiting(self) -> None:
-        if self._deadline:
-            self._deadline[0].cancel()
-
     @contextlib.contextmanager
     def deadline_suspended(self) -> Iterator[None]:
         """The time in which the upstream waits for an answer is not the upstream's."""

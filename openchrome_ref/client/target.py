@@ -37,6 +37,8 @@ _LONGEST_QUOTATION = 300  # Characters.
 
 def checked_timeout(value: str | float) -> float:
     """Return a number of seconds. A bare number counts seconds, and zero means no limit."""
+    if not isinstance(value, str | int | float):
+        raise ValueError(f"the timeout {value!r} is not a number of seconds")
     is_bare = isinstance(value, str) and re.fullmatch(r"[0-9]+(\.[0-9]+)?", value)
     if value == math.inf:
         return math.inf
@@ -95,9 +97,12 @@ class Upstream:
             timeout = checked_timeout(options.request_timeout)
         except ValueError as error:
             raise UsageError(str(error)) from None
+        for key, value in [*headers.items(), *env.items()]:
+            if not (isinstance(key, str) and isinstance(value, str)):
+                raise UsageError(f"the header or variable {key} must be a string")
         is_url, is_command = isinstance(server, str), isinstance(server, list | tuple)
         if not is_url and (headers or options.upstream_header or options.upstream_ca):
-            raise UsageError("--header and --upstream-ca are for a URL, not a command")
+            raise UsageError("headers and a CA file are for a URL, not a command")
         if not is_command and (env or cwd):
             raise UsageError("env and cwd are for a command")
         upstream = cls((), None, (), pinned, None, timeout=timeout)
@@ -106,13 +111,8 @@ class Upstream:
             origin = _origin_of(server.strip(), options.upstream_ca)
             return attrs.evolve(upstream, origin=origin, headers=sent)
         if is_command and server:
-            if cwd and not os.path.isdir(cwd):
-                raise UsageError(f"the command's cwd {os.fspath(cwd)} is not a folder")
-            logs.hide(*(value for name, value in env.items() if SECRET_NAME.search(name)))
-            words, folder = list(map(os.fspath, server)), os.fspath(cwd) if cwd else None
-            if "\0" in "".join([*words, *env, *env.values()]) or "=" in "".join(env):
-                raise UsageError("the command or its env has a NUL, or a variable's name has an =")
-            return attrs.evolve(upstream, command=words, env=dict(env), cwd=folder)
+            words, folder = _checked_command(server), _checked_folder(cwd) if cwd else None
+            return attrs.evolve(upstream, command=words, env=_checked_env(env), cwd=folder)
         if not hasattr(server, "needs_asyncio"):  # The client does not import `Toolset`.
             raise UsageError("a server is a URL, a command as a list of words, or a Toolset")
         return attrs.evolve(upstream, command=["toolset"], toolset=server)
@@ -158,11 +158,36 @@ class Upstream:
         return kind(INTERNAL_ERROR, f"{message}: {quotation}", summary=message)
 
 
+def _checked_command(command: Sequence[object]) -> list[str]:
+    words = [os.fsdecode(word) for word in command if isinstance(word, str | os.PathLike)]
+    if len(words) < len(command) or not words[0]:
+        raise UsageError("a command is a program's name and its arguments, each as a string")
+    if "\0" in "".join(words):
+        raise UsageError("the command has a NUL")
+    return words
+
+
+def _checked_env(env: Mapping[str, str]) -> dict[str, str]:
+    logs.hide(*(value for name, value in env.items() if SECRET_NAME.search(name)))
+    if "\0" in "".join([*env, *env.values()]) or "=" in "".join(env):
+        raise UsageError("the command's env has a NUL, or a variable's name has an =")
+    return dict(env)
+
+
+def _checked_folder(cwd: str | os.PathLike[str]) -> str:
+    if not os.path.isdir(folder := os.path.expanduser(cwd)):
+        raise UsageError(f"the command's cwd {folder} is not a folder")
+    return folder
+
+
 def _origin_of(url: str, ca_file: str | None) -> Origin:
     try:
         parts = urlsplit(url)
         if parts.scheme not in ("http", "https") or not parts.hostname:
-            raise UsageError("a URL begins with http:// or https://, and a command comes after --")
+            raise UsageError(
+                "a URL begins with http:// or https://, and a command comes after -- "
+                "or, for Client, as a list of words"
+            )
         if parts.username is not None:
             raise UsageError(
                 "give a credential in --header or OPENCHROME_UPSTREAM_TOKEN, not a URL"
@@ -170,7 +195,7 @@ def _origin_of(url: str, ca_file: str | None) -> Origin:
         _hide_secrets_in(parts.query)
         return Origin(url, ca_file)
     except OSError as error:
-        raise UsageError(f"--upstream-ca {ca_file}: {error.strerror}") from None
+        raise UsageError(f"the CA file {ca_file}: {error.strerror}") from None
     except ValueError:  # Its text quotes the URL, and may quote a password as if it were a port.
         raise UsageError("the URL is not valid: check its host and its port") from None
 

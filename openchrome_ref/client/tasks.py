@@ -47,22 +47,22 @@ async def follow_task(
 
 async def _poll(connector: Connector, task_id: str, caller: Caller) -> Json:
     """Return the task as it is once it has ended."""
+    timeout = caller.timeout or connector.upstream.timeout
 
     async def send(method: str, params: Json) -> Json:
         connection = await connector.connect()
         return await connection.request(method, {"taskId": task_id, **params}, caller)
 
     async def request(method: str, **params: Json) -> Json:
-        patience = caller.timeout or connector.upstream.timeout
         attempt = functools.partial(send, method, params)
-        return await retry(attempt, patience, outage_patience=min(patience, OUTAGE_TIME))
+        return await retry(attempt, timeout, outage_patience=OUTAGE_TIME)
 
     answered: Json = {}  # The task may go on listing these for a while.
     while (task := await request("tasks/get")).get("status") in UNFINISHED:
         listed = member(task, "inputRequests")
         key = next((key for key in listed if listed[key] != answered.get(key)), None)
         if key is None:
-            interval = seconds(task, "pollIntervalMs", _DEFAULT_POLL_INTERVAL)
+            interval = min(seconds(task, "pollIntervalMs", _DEFAULT_POLL_INTERVAL), timeout)
             await _wait(connector, caller, max(interval, _SHORTEST_POLL_INTERVAL))
             continue
         asked = member(listed, key)

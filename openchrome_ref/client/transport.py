@@ -20,7 +20,7 @@ from .cookies import Cookies
 from .decoding import Received, Unreadable, decode
 from .errors import MAY_HAVE_RUN, ClientError, UpstreamDown
 from .target import Upstream
-from .unmatched import UnmatchedResponses
+from .unmatched import EndedRequests, UnmatchedResponses
 
 OnMessage = Callable[[Request], None]  # Takes a request or a notification from the upstream.
 
@@ -206,18 +206,19 @@ class SingleStreamTransport(ClientTransport):
         self._pending = PendingRequests[Json]()
         self._sent: dict[Id, _SentRequest] = {}
         self._unmatched = UnmatchedResponses(self._ping, self._pending.settle)
-        self._last_id = 0
+        self._ended = EndedRequests()
 
     async def request(
         self, id: int, method: str, data: bytes, headers: Headers, on_message: OnMessage
     ) -> Json:
         with self._pending.expect(id) as response:
-            self._sent[id], self._last_id = _SentRequest(method, len(data), on_message), id
+            self._sent[id] = _SentRequest(method, len(data), on_message)
             try:
                 await self.send(method, data)
                 return await response.result()
             finally:
-                self._sent.pop(id, None)
+                if self._sent.pop(id, None):
+                    self._ended.note_abandoned(id)
                 self._unmatched.note_end(id)
 
     async def _ping(self) -> None:
@@ -229,11 +230,11 @@ class SingleStreamTransport(ClientTransport):
     def _receive(self, data: bytes) -> None:
         for message in self._decode(data):
             if isinstance(message, Response):
-                self._settle(message)
+                self._settle(message, data)
             elif isinstance(message, Unreadable):
                 self._take_unreadable(message)
             elif self._ends_subscription(message):
-                self._settle(Response(message.params["requestId"], {}))
+                self._pending.settle(message.params["requestId"], {})
             else:
                 self._route(message)
 
@@ -254,23 +255,25 @@ class SingleStreamTransport(ClientTransport):
         elif sent := self._sent.get(subscription):
             deliver(sent.on_message, message)
 
-    def _settle(self, response: Response) -> None:
+    def _settle(self, response: Response, data: bytes) -> None:
         id, outcome = response.id, response.outcome
         if id is None and isinstance(outcome, RpcError):
             id = self._unreadable_request(outcome)
             if id is None:
                 return self._take_error_without_id(outcome)
-        # An id that was used before belongs to a request that has ended.
-        if id is None or not (id == _PING_ID or (type(id) is int and 0 < id <= self._last_id)):
-            return self._take_unmatched(self._failure_for(response))
-        if not self._sent.pop(id, None) and id != _PING_ID:
+        if id is not None and (id in self._sent or id == _PING_ID):
+            self._sent.pop(id, None)
+            self._ended.note_answer(data)
+            return self._pending.settle(id, outcome)
+        if self._ended.explain(id, data):
             self.last_ignored = self._failure_for(response)
-        return self._pending.settle(id, outcome)
+            return None
+        return self._take_unmatched(self._failure_for(response))
 
     def _take_unreadable(self, message: Unreadable) -> None:
         failure = self._failure_for(message)
         if message.id is not None:
-            self._settle(Response(message.id, failure))
+            self._settle(Response(message.id, failure), message.data)
         elif message.resembles_response:
             self._take_unmatched(failure)
         else:

@@ -16,6 +16,26 @@ GRACE_TIME = 3  # Seconds in which the real response may still follow an unmatch
 _LONGEST_PING = 30  # Seconds.
 _INTERVAL = 0.1
 _MAX_ERRORS = 1000
+_MAX_ABANDONED = 10_000
+_MAX_ANSWERS = 1000
+
+
+class EndedRequests:
+    """Tells a late or repeated response from one that carries an ended request's id by mistake."""
+
+    def __init__(self) -> None:
+        self._abandoned = collections.deque[Id](maxlen=_MAX_ABANDONED)
+        self._answers = collections.deque[int](maxlen=_MAX_ANSWERS)  # The hashes of their data.
+
+    def note_abandoned(self, id: Id) -> None:
+        self._abandoned.append(id)
+
+    def note_answer(self, data: bytes) -> None:
+        self._answers.append(hash(data))
+
+    def explain(self, id: Id | None, data: bytes) -> bool:
+        """Whether this response is known to be for no request that still waits."""
+        return id in self._abandoned or hash(data) in self._answers
 
 
 class UnmatchedResponses:

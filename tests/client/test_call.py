@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 import wire
-from bridging import as_stateless, running_worker
+from bridging import SCRIPTED, as_stateless, running_worker
 
 from openchrome_ref import UsageError
 from openchrome_ref.cli.typed_values import read_pairs
@@ -140,3 +140,11 @@ def test_the_terminal_answers_a_form(worker, typed, answer):
     assert json.loads(done.stdout) == {"user": answer}
     assert "the server asks: Who?" in done.stderr
     assert "\x1b" not in done.stderr
+
+
+@pytest.mark.parametrize("redirection", [">/dev/full", ">&-"])
+def test_a_result_that_cannot_be_written_is_an_error(redirection):
+    command = ["sh", "-c", f'"$@" {redirection}', "sh", *wire.COMMAND, "call", "--", *SCRIPTED]
+    done = subprocess.run(command, env=wire.environment(), capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "cannot write to stdout" in done.stderr and "Traceback" not in done.stderr

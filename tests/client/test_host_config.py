@@ -47,6 +47,34 @@ def test_a_command_of_vs_code(tmp_path):
     assert called(path, "cwd") == str(tmp_path)
 
 
+def test_an_env_file_as_people_write_it(tmp_path):
+    values = {
+        '"a" # the "first"': "a",
+        " # nothing yet": "",
+        "#fff": "#fff",
+        '"two\r\nlines"': "two\nlines",
+        r'"a \"key\"\n"': 'a "key"\n',
+        r"'C:\new' ": r"C:\new",
+        '{"a": "b"}': '{"a": "b"}',
+        '""': "",
+    }
+    saved(tmp_path / ".env", "\n".join(f"my.v{n}={text}" for n, text in enumerate(values)))
+    settings = {"mcp": {"servers": {"a": ENTRY | {"envFile": "${workspaceRoot}/.env"}}}}
+    environment = called(
+        saved(tmp_path / "a.code-workspace", {"settings": settings}), "environment"
+    )
+    assert [environment[f"my.v{n}"] for n in range(len(values))] == list(values.values())
+
+
+def test_a_command_line_of_cursor_and_a_path_with_a_space(tmp_path):
+    (tmp_path / "my env").symlink_to("/usr/bin/env")
+    for command in ("env 'A=b c' B=${GIVEN}", "./my env"):
+        config = {"mcpServers": {"a": {"command": command, "args": SCRIPTED}}}
+        path = saved(tmp_path / ".cursor/mcp.json", config)
+        environment = called(path, "environment", A="b c", B="d e", GIVEN="d e")
+        assert (environment["A"], environment["B"]) == ("b c", "d e")
+
+
 def test_a_command_expands_its_own_variables(tmp_path):
     script = 'export GOT="${OWN} ${UNSET} ${OURS}"; exec "$@"'
     entry = {"command": "sh", "args": ["-c", script, "sh", *SCRIPTED], "env": {"OWN": "own"}}
@@ -64,6 +92,13 @@ def test_a_url_of_cursor_behind_the_bridge(servers, worker, tmp_path):
     assert (sent.get_all("Authorization"), sent.get_all("X-Team")) == (["Bearer the-key"], ["b"])
 
 
+def test_a_variable_in_a_urls_query_is_hidden(worker, tmp_path):
+    worker.script["tools/call"] = lambda exchange, _: exchange.reply(500, exchange.path.encode())
+    path = saved(tmp_path / "a.json", {"servers": {"a": {"url": "${BASE}?sig=${SIG}"}}})
+    done = wire.cli("call", "--config", path, "echo", BASE=worker.url, SIG="a-signature")
+    assert "/mcp?sig=[hidden]" in done.stderr
+
+
 @pytest.mark.parametrize(
     ("config", "cause"),
     [
@@ -78,6 +113,8 @@ def test_a_url_of_cursor_behind_the_bridge(servers, worker, tmp_path):
         ({"servers": {"a": {"command": "cat", "args": ["hush\0"]}}}, "has a NUL"),
         ({"servers": {"a": {"command": "cat", "env": {"A": "hush${NO}"}}}}, "${NO}, which is not"),
         ({"servers": {"a": {"command": "cat", "args": ["${input:key}"]}}}, "has no default"),
+        ({"servers": {"a": {"command": "cat", "args": ["${config:a.b}"]}}}, "only VS Code knows"),
+        ({"servers": {"a": {"command": "cat 'hush"}}}, "quote that is not closed"),
         ({"servers": {"a": {"command": "cat", "envFile": "absent"}}}, "absent cannot be read"),
         ({"servers": {"a": {"command": "x", "args": ["bridge", "--config", "PATH"]}}}, "this very"),
     ],

@@ -11,7 +11,7 @@ from bridging import SCRIPTED, as_stateless, running_worker
 from wire import LIST_CHANGED, MODERN, text_of
 
 from openchrome_ref import Client, RpcError
-from openchrome_ref.client import streamable_http, unmatched
+from openchrome_ref.client import connection, streamable_http, unmatched
 
 worker = pytest.fixture(running_worker)
 EVENTS = {"Content_Type": "text/event-stream"}
@@ -73,6 +73,36 @@ async def test_junk_before_a_slow_response_costs_nothing_on_stdio():
     async with Client(SCRIPTED) as client:
         arguments = {"lines": [*JUNK, *SUSPECT, NULL_ID], "answer_after": 0.5}
         assert text_of(await client.call_tool("raw", arguments)) == '"real"'
+
+
+async def test_a_response_with_an_answered_id_ends_its_call():
+    async with Client(SCRIPTED) as client:
+        old_id = json.loads(text_of(await client.call_tool("seen")))[-1]["id"]
+        with pytest.raises(RpcError, match=f"the id {old_id}, which is not"):
+            await client.call_tool("raw", {"lines": [RESPONSE.replace("ID", str(old_id))]})
+
+
+async def test_a_repeat_a_late_response_and_an_acknowledgement_end_no_call():
+    async def send(*lines):
+        await client.call_tool("raw", {"lines": lines}, timeout=0.5)
+
+    async with Client(SCRIPTED) as client:
+        await send(RESPONSE)
+        with pytest.raises(RpcError, match="the timeout"):
+            await send()
+        seen = json.loads(text_of(await client.call_tool("seen")))
+        ids = [each["id"] for each in seen if each["method"] == "tools/call"][:2]
+        with pytest.raises(RpcError, match="the timeout"):
+            acknowledgement = '{"jsonrpc":"2.0","id":null,"result":{}}'
+            await send(*(RESPONSE.replace("ID", str(id)) for id in ids), acknowledgement)
+
+
+async def test_a_list_of_tools_that_never_comes_does_not_hold_a_call(worker):
+    worker.script["*"] = as_stateless(tools_call=lambda _: DONE)
+    worker.script["tools/list"] = lambda exchange, message: None
+    async with Client(worker.url) as client:
+        with trio.fail_after(30):
+            assert await client.call_tool("any", timeout=1) == DONE
 
 
 async def test_a_timeout_names_what_was_ignored():
@@ -152,6 +182,27 @@ async def test_a_probe_and_a_poll_wait_for_retry_after(worker):
         assert await client.call_tool("any") == DONE
     assert trio.current_time() - began >= 2
     assert not worker.sent("initialize") + worker.sent("tasks/cancel")
+
+
+async def test_no_pause_that_a_server_asks_for_outlasts_the_timeout(worker):
+    task = {"resultType": "task", "taskId": "t"}
+    working = {"taskId": "t", "status": "working", "pollIntervalMs": 10**9}
+    worker.script["*"] = serve = as_stateless(
+        tools_call=lambda _: task, tasks_get=lambda _: working
+    )
+    worker.script["tasks/get"] = in_turn(serve, status(429, Retry_After="3600"))
+    async with Client(worker.url) as client:
+        with pytest.raises(RpcError, match=r"429.*was not cancelled"):
+            await client.call_tool("any", timeout=1)
+
+
+async def test_a_log_level_that_is_never_answered_does_not_hold_a_call(worker, monkeypatch):
+    monkeypatch.setattr(connection, "PROBE_TIME", 0.1)
+    worker.capabilities["logging"] = {}
+    worker.script["logging/setLevel"] = lambda exchange, message: None
+    async with Client(worker.url, log_level="info") as client:
+        with trio.fail_after(30):
+            assert text_of(await client.call_tool("echo", {"text": "hi"})) == "hi"
 
 
 async def test_listening_outlasts_a_fault(worker):

@@ -13,7 +13,8 @@ from conftest import TOKEN
 from wire import text_of
 
 import openchrome_ref.asyncio
-from openchrome_ref import Call, Client, RpcError, Toolset, UsageError, elicit
+from openchrome_ref import Call, Client, OAuth, RpcError, Toolset, UsageError, elicit
+from openchrome_ref.concurrency import poll_until
 from openchrome_ref.testing import fixtures
 
 worker = pytest.fixture(running_worker)
@@ -89,9 +90,63 @@ async def test_a_callbacks_exception_is_raised_by_its_call(protocol):
         with pytest.raises(ZeroDivisionError):
             await client.call_tool("test_input_required_result_elicitation")
         with pytest.raises(KeyError):
-            await client.call_tool("sleep", {"seconds": 0}, on_progress=lambda step: step["no"])
+            await client.call_tool("sleep", {"seconds": 600}, on_progress=lambda step: step["no"])
         with pytest.raises(TypeError, match="plain function"):
             await client.call_tool("sleep", on_progress=trio.sleep)
+
+
+@pytest.fixture
+def endless_task(worker):
+    """Has the worker answer each call with a task that works until it is cancelled."""
+    task = {"taskId": "t", "status": "working", "pollIntervalMs": 600_000}
+    worker.script["*"] = as_stateless(
+        tools_call=lambda _: task | {"resultType": "task"},
+        tasks_get=lambda _: task,
+        tasks_cancel=lambda _: {},
+    )
+
+
+async def test_a_cancelled_block_cancels_its_task(worker, endless_task):
+    async def use():
+        async with Client(worker.url) as client:
+            await client.call_tool("any")
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(use)
+        await poll_until(lambda: worker.sent("tasks/get"))
+        nursery.cancel_scope.cancel()
+    assert len(worker.sent("tasks/cancel")) == 1
+
+
+async def test_the_end_of_the_block_ends_the_calls_of_other_tasks(worker, endless_task):
+    async def call(client):
+        with pytest.raises(RpcError, match="the client was closed"):
+            await client.call_tool("any")
+
+    async with trio.open_nursery() as nursery, Client(worker.url) as client:
+        nursery.start_soon(call, client)
+        await poll_until(lambda: worker.sent("tasks/get"))
+    assert len(worker.sent("tasks/cancel")) == 1
+
+
+def test_an_asyncio_task_that_is_cancelled_again_and_again_still_closes_its_client():
+    async def use(opened):
+        async with openchrome_ref.asyncio.Client(SCRIPTED) as client:
+            opened.set_result(int(text_of(await client.call_tool("pid"))))
+            await asyncio.Event().wait()
+
+    async def main():
+        task = asyncio.create_task(use(opened := asyncio.Future()))
+        pid = await opened
+        while task.cancel():
+            await asyncio.sleep(0)
+        assert task.cancelled()
+        with pytest.raises(ProcessLookupError):
+            os.kill(pid, 0)
+        with pytest.raises(RuntimeError, match="for trio"):
+            await Client(SCRIPTED).__aenter__()
+
+    asyncio.run(main())
 
 
 async def test_a_task_can_be_started_and_awaited_apart():
@@ -200,6 +255,13 @@ async def test_a_list_whose_cursor_repeats_ends(worker, cursor, outcome):
         (["cat"], {"cwd": "/no/such/folder"}, "not a folder"),
         (["cat"], {"protocol": "2020"}, "use 2024-11-05"),
         (["cat"], {"timeout": -1}, "number of seconds"),
+        (["cat", 80], {}, "each as a string"),
+        (["cat"], {"env": {"PORT": 80}}, "PORT must be a string"),
+        (["cat"], {"auth": OAuth()}, "auth is for a URL"),
+        (["cat"], {"log_level": "loud"}, "use debug"),
+        (["cat"], {"on_elicit": ADA}, "on_elicit must be a function"),
+        ("http://127.0.0.1/", {"auth": "token"}, "a token goes in headers"),
+        ("http://127.0.0.1/", {"headers": [("A", "b")]}, "must be a mapping"),
         ("http://127.0.0.1/", {"env": {"A": "b"}}, "for a command"),
     ],
 )

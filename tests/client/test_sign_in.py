@@ -248,17 +248,18 @@ async def test_listening_outlives_a_token(issuer, url, protocol):
     assert issuer.count("/authorize") == 1
 
 
-async def test_a_user_who_declines_is_not_asked_again_at_once(issuer, url):
+def test_a_user_who_declines_is_not_asked_again_at_once(issuer, url):
     def decline(link):
         given = dict(urllib.parse.parse_qsl(link.partition("?")[2]))
         asked.append(link)
         visit(f"{given['redirect_uri']}?error=access_denied&state={given['state']}")
 
-    asked = []
+    asked, clock = [], trio.testing.MockClock(rate=1)
     client = Client(url, auth=OAuth(token_file=None, open_url=decline))
     for cause in ("access_denied", "openchrome login"):
         with pytest.raises(RpcError, match=cause):
-            await client.__aenter__()
+            trio.run(client.__aenter__, clock=clock)
+        clock.jump(3600)  # Each run of trio has a clock that starts anywhere.
     assert len(asked) == 1
 
 
@@ -386,6 +387,8 @@ async def test_a_stored_token_goes_to_no_other_server(url, path, worker):
 
 
 def test_a_mistake_in_the_options_is_named():
+    with pytest.raises(UsageError, match="plain function"):
+        OAuth(open_url=trio.sleep)
     for options in ({"client_secret": "s"}, {"client_metadata_url": "http://a.example/c"}):
         with pytest.raises(UsageError, match="--oauth-client-"):
             OAuth(**options)

@@ -242,6 +242,18 @@ def test_a_tenants_limits_are_shared_by_its_tokens_and_keys(servers, issuer, tmp
     assert until(lambda: process.client().text("released_tenants")) == "lone"
 
 
+def test_a_tenants_tokens_share_one_memory_budget(servers, issuer):
+    process, padding = issuer.daemon(servers, "--max-memory", "8"), {"padding": [{}] * 30_000}
+    ada, bob = (process.client(token=issuer.token(tenantId="acme", sub=sub)) for sub in "ab")
+    with ada.socket() as connection:
+        connection.sendall(ada.raw(ada.message("tools/call", name="stall", _meta=padding)))
+        until(lambda: process.client().gauge("budgeted_bytes") > 4 << 20)
+        refused = refusal(bob.request, "tools/list", _meta=padding)
+        assert refused.code == 429 and "--max-memory" in refused.message
+        other = process.client(token=issuer.token(tenantId="other"))
+        assert other.request("tools/list", _meta=padding)["tools"]
+
+
 def test_a_tokens_holder_has_a_chrome_and_a_folder_of_its_own(issuer, site, tmp_path):  # noqa: F811
     flags = "--transport", "both", *issuer.flags(), "--output-dir", tmp_path / "out"
     with browsing.hosting(*flags) as host:

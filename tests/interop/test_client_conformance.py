@@ -47,9 +47,8 @@ def run_scenario(revision, scenario, folder):
 
 
 def is_excused(check):
-    """A stateless client sends no handshake, and a busy machine may reconnect late."""
-    skips_handshake = check["status"] == "SKIPPED" and "initialize" in check["name"]
-    return skips_handshake or "late" in check.get("errorMessage", "").split()
+    """A stateless client sends no handshake."""
+    return check["status"] == "SKIPPED" and "initialize" in check["name"]
 
 
 def check_scenario(revision, scenario, folder):

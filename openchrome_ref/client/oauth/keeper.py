@@ -1,6 +1,7 @@
 """The current grant for one URL. It follows the store, and is renewed once for all who share it."""
 
 import math
+import time
 
 import attrs
 import trio
@@ -34,13 +35,13 @@ class GrantKeeper:
 
     def due_grant(self) -> Grant | None:
         """Follow the store, and return the current grant if it should be renewed now."""
-        if trio.current_time() >= self._reload_at:
+        if time.monotonic() >= self._reload_at:
             self.reload()
         grant = self.current
         return grant if grant and grant.is_due() and self.can_renew(grant) else None
 
     def reload(self) -> None:
-        self._reload_at = trio.current_time() + RELOAD_INTERVAL
+        self._reload_at = time.monotonic() + RELOAD_INTERVAL
         self.current = next((grant for grant in self._usable() if self._url in grant.urls), None)
         if self.current:
             self.has_had_grant = True
@@ -87,7 +88,7 @@ class GrantKeeper:
             self.reload()
 
     async def _renew_now(self, grant: Grant) -> None:
-        if trio.current_time() < self._renew_after:
+        if time.monotonic() < self._renew_after:
             raise OAuthOutage(self._renewal_failure)
         if secret := self._options.client_secret:  # It may have been rotated since the sign-in.
             grant = attrs.evolve(grant, client=attrs.evolve(grant.client, secret=secret))
@@ -101,7 +102,7 @@ class GrantKeeper:
                 await self.store.remove(grant.key)
         except OAuthFailure as error:
             self._renewal_failure = str(error)
-            self._renew_after = trio.current_time() + _RENEWAL_PAUSE
+            self._renew_after = time.monotonic() + _RENEWAL_PAUSE
             raise
         else:
             await self.store.put(self.last_renewed)

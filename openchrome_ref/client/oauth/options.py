@@ -1,5 +1,6 @@
 """How to obtain tokens: the flags and variables, and the same options for a program."""
 
+import inspect
 from collections.abc import Callable
 from pathlib import Path
 
@@ -52,6 +53,8 @@ class OAuth(OAuthFlags):
 
     def __attrs_post_init__(self) -> None:
         logs.hide(self.client_secret)
+        if inspect.iscoroutinefunction(self.open_url):
+            raise UsageError("open_url must be a plain function, because it runs in a thread")
         if self.client_secret and not self.client_id:
             raise UsageError("an OAuth client secret needs its client id (--oauth-client-id)")
         if self.client_credentials and not self.client_secret:

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import time
 from collections.abc import Iterator
 
 import trio
@@ -53,10 +54,10 @@ class SignInBrake:
         self._until = -math.inf
 
     def note_failure(self, cause: str) -> None:
-        is_repeat = trio.current_time() < self._until + _LONGEST_PAUSE
+        is_repeat = time.monotonic() < self._until + _LONGEST_PAUSE
         self._pause = min(self._pause * 4, _LONGEST_PAUSE) if is_repeat else _FIRST_PAUSE
-        self._cause, self._until = cause, trio.current_time() + self._pause
+        self._cause, self._until = cause, time.monotonic() + self._pause
 
     def check(self, url: str) -> None:
-        if trio.current_time() < self._until:
+        if time.monotonic() < self._until:
             raise OAuthFailure(f"{self._cause}; run `openchrome login {url}` to try again")

@@ -1,6 +1,7 @@
 """What to do about a 401 or a 403: use a newer token, renew it, or sign in."""
 
 import math
+import time
 from contextlib import AbstractContextManager
 
 import attrs
@@ -48,7 +49,11 @@ class _Recovery:
 
 
 class OAuthSession:
-    """Implements `Authorizer` for one URL."""
+    """Implements `Authorizer` for one URL.
+
+    It may outlive a run of trio, whose clock is valid only for that run. So the times that it
+    keeps between requests are those of `time.monotonic`.
+    """
 
     def __init__(self, origin: Origin, options: OAuth) -> None:
         self.url = canonical(origin.name + origin.target)
@@ -99,7 +104,7 @@ class OAuthSession:
 
     def _may_have_oauth(self) -> bool:
         is_secure = self.url.startswith("https:") or is_loopback(self.url)
-        return is_secure and trio.current_time() >= self._lacks_oauth_until
+        return is_secure and time.monotonic() >= self._lacks_oauth_until
 
     async def _run(self, recovery: _Recovery) -> None:
         try:
@@ -108,7 +113,7 @@ class OAuthSession:
                 recovery.outcome = await self._get_better_token(recovery)
         except Exception as error:
             if isinstance(failures.unwrap(error), NoAuthorizationServer):
-                self._lacks_oauth_until = trio.current_time() + _NO_OAUTH_TIME
+                self._lacks_oauth_until = time.monotonic() + _NO_OAUTH_TIME
             else:
                 recovery.outcome = error
         finally:
