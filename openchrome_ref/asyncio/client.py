@@ -15,8 +15,8 @@ from .guest import in_asyncio, in_trio, wait_despite_cancellation
 class AsyncioChanges(Changes):
     """The changes that an asyncio task reads."""
 
-    async def __anext__(self) -> Json:
-        return await in_trio(super().__anext__)
+    async def _wait(self) -> None:
+        await in_trio(super()._wait)
 
 
 class AsyncioClient(Client):

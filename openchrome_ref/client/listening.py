@@ -52,13 +52,19 @@ class Changes:
         return self
 
     async def __anext__(self) -> Json:
-        await trio.lowlevel.checkpoint()
+        await self._wait()
         while not self._unread:
             if self._closed:
                 raise StopAsyncIteration
-            await self._readers.park()
+            await self._wait()  # Another reader has taken the event.
         message = json.loads(self._unread.pop(0).plain)
         return {"method": message["method"], "params": message.get("params", {})}
+
+    async def _wait(self) -> None:
+        """This takes no event, so a cancellation loses none."""
+        await trio.lowlevel.checkpoint()
+        if not (self._unread or self._closed):
+            await self._readers.park()
 
 
 class ChangeStreams:

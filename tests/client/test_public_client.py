@@ -15,6 +15,7 @@ from wire import text_of
 import openchrome_ref.asyncio
 from openchrome_ref import Call, Client, OAuth, RpcError, Toolset, UsageError, elicit
 from openchrome_ref.concurrency import poll_until
+from openchrome_ref.events import Event
 from openchrome_ref.testing import fixtures
 
 worker = pytest.fixture(running_worker)
@@ -291,6 +292,21 @@ def test_asyncio(target, protocol):
             async with openchrome_ref.asyncio.Client([sys.executable, "-c", "exit(3)"]):
                 pass
         assert asyncio.all_tasks() == {asyncio.current_task()}
+
+    asyncio.run(main())
+
+
+def test_a_change_that_comes_with_an_asyncio_cancellation_is_kept():
+    async def main():
+        client = openchrome_ref.asyncio.Client(fixtures.tools)
+        async with client, client.listen(tools=True) as changes:
+            reader = asyncio.ensure_future(anext(changes))
+            await client.list_tools()  # The reader waits by now.
+            changes.add(Event.of(wire.LIST_CHANGED, {}, None))
+            reader.cancel()
+            await asyncio.wait([reader])
+            assert reader.cancelled()
+            assert (await asyncio.wait_for(anext(changes), 10))["method"] == wire.LIST_CHANGED
 
     asyncio.run(main())
 
