@@ -10,7 +10,8 @@ from .input import SETTLE_MS, Action, Gesture, NotReady, by_number
 from .page_text import quoted
 
 OPTIONS_MS = 1000  # For options to appear. A page often waits for a pause in the typing.
-SEARCH_SECONDS = 5  # For options that the page is still fetching.
+SEARCH_SECONDS = 5  # For options that the page is still fetching, or draws only when in view.
+CLOSING_MS = 200  # For a list to close by itself after a choice.
 
 
 async def choose(act: Action, field: Element, value: str) -> None:
@@ -33,8 +34,17 @@ async def choose(act: Action, field: Element, value: str) -> None:
         act.summarize(f"Typed {quoted(wanted)}, and chose nothing")
         await act.insert_text(wanted)
         offer = await _search_results(act, field)
+    elif not offer["option"]:
+        offer = await document.call("scrollToOption", SEARCH_SECONDS * 1000)
     if offer["option"]:
-        await _click_option(act, field, offer["option"]["label"])
+        label = offer["option"]["label"]
+        if offer["isChosen"]:  # In a multiple choice, a click would undo it.
+            act.summarize(f"Selected {quoted(label)}")
+        else:
+            await _click_option(act, field, label)
+        with waiting.unless_leaving(act.tab, document):
+            if not box["isOpen"] and await document.call("leaveList", CLOSING_MS):
+                await act.press(keyboard.chords("Escape"))
         return
     offered = f"It offers {document.show(offer['offered'] or offered_at_first or 'none')}."
     if not box["keepsText"]:
@@ -77,6 +87,10 @@ async def _click_option(act: Action, field: Element, label: str) -> None:
         shown = quoted(outcome["shown"])
         if outcome["showsLabel"]:
             return
+        if outcome["wasRemoved"]:
+            raise ToolError(
+                f"{quoted(label)} was chosen already, and the click removed it. Set it again."
+            )
         if not outcome["hasChanged"]:
             raise ToolError(
                 f"Clicked the option {quoted(label)}, but the field still shows {shown}."

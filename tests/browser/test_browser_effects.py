@@ -174,3 +174,17 @@ def test_a_full_page_picture_names_the_element_that_scrolls_instead(show):
         block.get("text") for block in tab.result("page_screenshot", {"fullPage": True})["content"]
     ]
     assert any("2280 more pixels lie in the scrolling main" in text for text in texts if text)
+
+
+def test_a_page_that_is_too_busy_to_tell_its_changes(show, site):
+    gate = threading.Event()
+    tab = show(f"""<button onclick="fetch(location).then(hang)">Go</button><script>
+        function hang() {{
+          const request = new XMLHttpRequest();
+          request.open("GET", "{site.page("Done", gate=gate)}", false);
+          request.send();
+        }}</script>""")
+    try:
+        assert "The page is busy" in tab.click("Go", waitAfter=2000)
+    finally:
+        gate.set()

@@ -134,3 +134,50 @@ def test_reading_listeners_leaves_a_frame_of_the_same_origin_usable(show, site):
     assert "<button/>Go ★" in tab.read()
     tab.click("Go")
     assert site.heard() == 1
+
+
+@pytest.mark.parametrize(
+    "box, inner, is_starred",
+    [
+        ("overflow:clip", "margin-top:99px", False),
+        ("overflow-x:clip", "margin-left:300px", False),
+        ("overflow:clip; position:relative", "position:absolute; top:99px", False),
+        ("overflow:clip", "margin-top:20px", True),
+        ("overflow:hidden", "margin-top:99px", True),
+        ("overflow-x:clip", "margin-top:99px", True),
+        ("overflow:clip", "position:absolute; top:99px", True),
+        ("overflow:clip; overflow-clip-margin:200px", "margin-top:99px", True),
+    ],
+)
+def test_a_control_that_is_clipped_away_has_no_star(show, box, inner, is_starred):
+    tab = show(f'<div style="width:99px; height:30px; {box}"><button style="{inner}">Go</button>')
+    assert ("★" in tab.read()) == is_starred
+    if is_starred:
+        tab.click("Go")
+
+
+def test_a_control_that_scrolls_into_a_clipping_element_has_a_star(show):
+    tab = show("""<div style=overflow:clip><div style="height:30px; overflow:auto">
+        <button style=margin-top:99px>Go</button>""")
+    assert "Go ★" in tab.read()
+
+
+@pytest.mark.parametrize("attribute", ["", "tabindex=0"])
+def test_the_clickable_parts_of_a_listening_container_have_refs(show, site, attribute):
+    tab = show(f"""<style>span {{ cursor: pointer }}</style>
+        <div id=days {attribute}><span>1</span> <span>2</span></div>
+        <script>days.addEventListener("click", ({{target}}) => log(target.innerText))</script>""")
+    assert "<span/>2 ★" in tab.read()
+    tab.click("2")
+    assert site.heard() == "2"
+
+
+def test_a_field_set_that_only_draws_a_border_is_left_out(show):
+    tab = show("<input aria-label=Name><fieldset aria-hidden=true><legend>Name</legend></fieldset>")
+    assert tab.read().count("Name") == 1
+
+
+def test_a_tick_in_a_grid_is_read(show):
+    tab = show("""<div role=grid><div role=row><div role=gridcell>Ann</div>
+        <div role=gridcell aria-checked=true><svg></svg></div>""")
+    assert "Ann | (checked)" in tab.read()

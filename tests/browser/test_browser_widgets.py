@@ -105,3 +105,99 @@ def test_a_range_ends_with_a_real_change(show, site, attributes):
 def test_a_number_that_the_page_writes_in_its_own_way_is_a_success(show, code, shown):
     tab = show(f'<input id=x onchange="value = {code}">')
     assert fill(tab, "5") == f'Set value to "5", which the page shows as "{shown}"'
+
+
+def test_a_number_that_a_spin_button_corrects_when_left_is_an_error(show):
+    tab = show("<input id=x role=spinbutton onblur='value = Math.min(value, 10)'>")
+    assert fill(tab, "7") == 'Set value to "7"'
+    assert 'now holds "10"' in refusal(tab, "50")
+
+
+# A multiple choice whose list lies over the next field, and stays open until `x` is left.
+TAGS = """<div><span id=tags></span><input id=x role=combobox aria-controls=list></div>
+    <ul id=list role=listbox hidden style="position:absolute; margin:0; width:90%; background:#fff">
+    <li role=option>Java<li role=option>JavaScript<li role=option>Rust</ul>
+    <p><input aria-label=Next> <button onclick=log(tags.innerText)>Send</button><script>
+    const open = is => { list.hidden = !is; x.ariaExpanded = is };
+    x.onclick = () => open(true);
+    x.onblur = () => open(false);
+    list.onmousedown = event => event.preventDefault();
+    list.onclick = ({target}) => {
+      target.ariaSelected = target.ariaSelected != "true";
+      const chosen = [...list.querySelectorAll("[aria-selected=true]")];
+      tags.innerHTML = chosen.map(option => `<b>${option.textContent.trim()}</b>`).join(" ");
+    }</script>"""
+
+
+def test_choosing_twice_in_a_multiple_choice_keeps_the_choice(show, site):
+    tab = show(TAGS)
+    for option in ("JavaScript", "Java", "Java", "JavaScript"):
+        assert fill(tab, option) == f'Selected "{option}"'
+    tab.click("Send")
+    assert site.heard() == "Java JavaScript"
+
+
+def test_a_click_that_undoes_a_choice_is_an_error(show):
+    tab = show(TAGS.replace("ariaSelected", "title").replace("aria-selected", "title"))
+    fill(tab, "Rust")
+    assert "the click removed it" in refusal(tab, "Rust")
+
+
+def test_an_option_that_is_only_highlighted_is_clicked(show, site):
+    tab = show(TYPING_BOX.replace("role=option", "role=option aria-selected=true"))
+    fill(tab, "Rust")
+    assert site.heard() == "Rust"
+
+
+def test_open_suggestions_do_not_block_the_next_field(show):
+    tab = show(TAGS)
+    assert "Set value" in tab.call("fill_form", fields={"#x": "Go", "Next": "on"})
+
+
+def test_a_list_with_a_backdrop_is_closed_after_the_choice(show):
+    tab = show("""<div id=x role=combobox tabindex=0>None</div><button>Send</button>
+        <div id=veil hidden style="position:fixed; inset:0"><p role=option>Rust</div><script>
+        const open = is => { veil.hidden = !is; x.ariaExpanded = is };
+        x.onclick = () => open(true);
+        veil.onclick = () => x.textContent = "Rust";
+        onkeydown = ({key}) => key == "Escape" && open(false)</script>""")
+    assert "Clicked" in tab.call("fill_form", fields={"#x": "Rust"}, submit="Send")
+
+
+# The list box is for screen readers only. The options beside it are drawn only when in view, and
+# the choice is drawn over the input.
+DRAWN_OPTIONS = """<div onclick="popup.hidden = false; draw()" style=position:relative>
+    <span><input id=x role=combobox readonly aria-controls=list aria-owns=list></span>
+    <span id=choice style="position:absolute; inset:0">None</span></div>
+    <div id=popup hidden><div id=list role=listbox style="height:0; overflow:hidden">
+    <p role=option>0</div><div id=view style="height:100px; overflow:hidden" onscroll=draw()>
+    <div id=rows style="height:800px; box-sizing:border-box"></div></div></div><script>
+    function draw() {
+      const first = Math.floor(view.scrollTop / 20);
+      const row = n => `<div style="height:20px; cursor:pointer">Item ${first + n}</div>`;
+      rows.style.paddingTop = `${first * 20}px`;
+      rows.innerHTML = [0, 1, 2, 3, 4].map(row).join("");
+    }
+    rows.onclick = ({target}) => { popup.hidden = true; log(choice.innerText = target.innerText) }
+    </script>"""
+
+
+def test_options_that_have_no_role_and_are_drawn_only_in_view(show, site):
+    tab = show(DRAWN_OPTIONS)
+    for option in ("Item 2", "Item 39", "Item 11"):
+        assert fill(tab, option) == f'Selected "{option}"'
+        assert site.heard() == option
+    assert 'no option "Item 40"' in refusal(tab, "Item 40")
+
+
+def test_fill_form_finds_widgets_by_the_text_before_them(show):
+    tab = show(f"""<div><b>Volume</b>{SLIDER}</div><fieldset><span>Size</span>
+        <label><input type=radio name=r1>S</label><label><input type=radio name=r1>M</label>""")
+    tab.call("fill_form", fields={"Volume": 14, "Size": "M"})
+    page = tab.read()
+    assert 'value="14"' in page and 'label="M" checked' in page
+
+
+def test_fill_form_says_that_a_field_is_read_only(show):
+    tab = show("<label>Day <input readonly></label>")
+    assert "is read-only" in tab.error("fill_form", fields={"Day": "2020-03-04"})

@@ -43,10 +43,13 @@ function hits(el, x, y) {
 
 /** Whether `hit` is part of a field's own widget, such as a placeholder that is drawn over it. */
 function isDecorationOf(el, hit) {
-  const [, wrapper] = ancestry(el);
-  if (!is(el, "input, select, textarea") || is(wrapper, "body, form")) return false;
+  if (!is(el, "input, select, textarea")) return false;
+  const display = is(el, "input[role=combobox]") ? displayOf(el) : el;
+  const wrapper = display === el ? [...ancestry(el)][1] : display;
+  if (is(wrapper, "body, form")) return false;
   const isCompact = (part) => part.offsetHeight <= 3 * el.offsetHeight;
-  return within(hit, wrapper) && [wrapper, hit].every(isCompact) && !closest(hit, HOLDS_MORE);
+  const isOtherControl = closest(hit, HOLDS_MORE)?.contains(el) === false;
+  return within(hit, wrapper) && [wrapper, hit].every(isCompact) && !isOtherControl;
 }
 
 // Each check of readiness returns a point, or `why` the element is not ready.
@@ -91,10 +94,10 @@ function moving(el) {
 async function still(el) {
   const lately = [...ancestry(el)].some((up) => performance.now() - restyled.get(up) < STILL_MS);
   const needed = lately ? STILL_MS : FRAME_MS;
-  const since = restingSince(el);
+  const { since } = placeOf(el);
   while (performance.now() - since < needed) {
     await nextFrame();
-    if (restingSince(el) !== since) return false;
+    if (placeOf(el).since !== since) return false;
   }
   return !moving(el);
 }

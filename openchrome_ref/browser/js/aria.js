@@ -94,12 +94,12 @@ function controlOf(el) {
 /** Whether an element with no role of its own looks as if it takes clicks. */
 function clickable(el, style) {
   if (controlOf(el)) return false;
-  if (attr(el, "onclick") !== null || parseInt(attr(el, "tabindex")) >= 0) return true;
+  if (attr(el, "onclick") !== null || parseInt(attr(el, "tabindex") ?? -1) >= 0) return true;
   // A listener on a container is there for the elements inside it.
-  if (clickListeners.has(el) && !is(el, "html, body") && holdsOnlyWords(el)) return true;
+  if (clickListeners.has(el) && !is(el, "html, body") && isOneTarget(el)) return true;
   if (style.cursor !== "pointer") return false;
   const [, parent] = ancestry(el);
-  return !parent || getComputedStyle(parent).cursor !== "pointer";
+  return !parent || !hasPointerCursor(parent);
 }
 
 const hasPicture = (el) =>
@@ -123,7 +123,7 @@ function isSpare(el) {
   if (another || parts.some(hasPicture)) return false;
   if (label(el) && !(control && name(control) === label(el))) return false;
   if (control) return !isOffPage(control) && visible(surface(control));
-  const isMeant = hint(el) || attr(el, "tabindex") || getComputedStyle(el).cursor === "pointer";
+  const isMeant = hint(el) || attr(el, "tabindex") || hasPointerCursor(el);
   return !isMeant || !isReachable(el);
 }
 

@@ -3,7 +3,7 @@
 const OPTIONS = "[role=option], [role=treeitem], [role=menuitemradio]";
 const WIDGET_DEPTH = 4; // A widget shows its choice at most this far above its input.
 
-// The combobox, the wanted text, and the options and the text that were shown before.
+// The combobox, the wanted text, and the options and the texts that were shown before.
 let choosing = null;
 
 const takesText = (el) => !!el && is(el, ":read-write");
@@ -15,7 +15,16 @@ function listsOf(el) {
   const ids = owners.flatMap((owner) =>
     clean(`${attr(owner, "aria-controls") ?? ""} ${attr(owner, "aria-owns") ?? ""}`).split(" "),
   );
-  return ids.map((id) => el.getRootNode().getElementById(id)).filter(Boolean);
+  return [...new Set(ids)].map((id) => el.getRootNode().getElementById(id)).filter(Boolean);
+}
+
+/** The options that a page draws without a role, beside a list that is for screen readers only. */
+function optionsBeside(list) {
+  const popup = list.parentElement;
+  if (!popup || visible(list) || !isRendered(list) || within(choosing.el, popup)) return [];
+  const isOption = (el) => is(el, "[aria-selected]") || clickable(el, getComputedStyle(el));
+  const found = [...popup.querySelectorAll("*")].filter((el) => isOption(el) && visible(el));
+  return found.filter((el) => shownText(el) && !found.some((up) => up !== el && up.contains(el)));
 }
 
 /** The options of the combobox's lists, or else those that have appeared since it was opened. */
@@ -23,7 +32,9 @@ function offeredOptions() {
   const lists = listsOf(choosing.el);
   const shown = select(OPTIONS).filter(visible);
   const named = shown.filter((option) => lists.some((list) => within(option, list)));
-  return named.length ? named : shown.filter((option) => !choosing.otherOptions.has(option));
+  if (named.length) return named;
+  const drawn = lists.flatMap(optionsBeside);
+  return drawn.length ? drawn : shown.filter((option) => !choosing.otherOptions.has(option));
 }
 
 function wantedAmong(options) {
@@ -43,13 +54,43 @@ function wantedAmong(options) {
   return usable[0];
 }
 
-/** What a combobox shows as its choice. That is often beside its input, which stays empty. */
-function shownChoice(el) {
-  if (role(el) === "listbox" || !takesText(el) || value(el)) return clean(value(el));
+/** The element that shows a combobox's choice. It is often around an input that stays empty. */
+function displayOf(el) {
+  if (!is(el, "input, :read-write") || value(el)) return el;
   const holdsOnlyIt = (up) => up.querySelectorAll("input:not([type=hidden]), select").length < 2;
   const wrappers = [...ancestry(el)].slice(1, 1 + WIDGET_DEPTH).filter(holdsOnlyIt);
-  return wrappers.map((up) => shownText(up, listsOf(el)[0])).find(Boolean) ?? "";
+  return wrappers.find((up) => shownText(up, listsOf(el)[0])) ?? el;
 }
+
+function shownChoice(el) {
+  const display = displayOf(el);
+  return display === el ? clean(value(el)) : shownText(display, listsOf(el)[0]);
+}
+
+/** The texts that may each be one choice of a multiple choice: tags, or the items of a list. */
+function shownItems(el) {
+  const isInList = (inner) => closest(inner, `${OPTIONS}, [role=listbox]`);
+  const tags = [...displayOf(el).querySelectorAll("*")].filter((inner) => !isInList(inner));
+  const listed = takesText(el) && value(el) ? [] : shownChoice(el).split(",");
+  return [...tags.filter(visible).map((each) => shownText(each)), ...listed].map(loosely);
+}
+
+/** `aria-selected` alone is not enough, because some lists put it on the highlighted option. */
+const isChosenOption = (option) =>
+  is(option, "[aria-selected=true], [aria-checked=true]") &&
+  choosing.itemsBefore.includes(loosely(name(option)));
+
+/** The element that scrolls the options, if it has room for many more than it has drawn. */
+function partlyDrawnList(options) {
+  if (!options.length) return null;
+  const hidesSome = (up) =>
+    getComputedStyle(up).overflowY !== "visible" && up.scrollHeight > up.clientHeight + 1;
+  const list = ancestry(options[0]).find((up) => !within(choosing.el, up) && hidesSome(up));
+  const drawn = boundsOf(options.at(-1)).bottom - boundsOf(options[0]).top;
+  return list && list.scrollHeight > drawn + options[0].offsetHeight ? list : null;
+}
+
+const isExpanded = (el) => el.isConnected && attr(el, "aria-expanded") === "true";
 
 /** Whether a choice is made already. In a multiple choice, a second click would undo it. */
 function hasChosen(el, wanted) {
@@ -73,9 +114,10 @@ Object.assign(api, {
     const isSelect = tag(source) === "select";
     const el = isSelect ? comboboxFor(source) : source;
     const wanted = isSelect ? labelIn(source, given) : given;
-    const isOpen = role(el) === "listbox" || attr(el, "aria-expanded") === "true";
+    const isOpen = role(el) === "listbox" || isExpanded(el);
     const otherOptions = new Set(isOpen ? [] : select(OPTIONS).filter(visible));
-    choosing = { el, wanted, otherOptions, shownBefore: shownChoice(el) };
+    const itemsBefore = shownItems(el);
+    choosing = { el, wanted, otherOptions, shownBefore: shownChoice(el), itemsBefore };
     return {
       number: number(el),
       wanted,
@@ -97,6 +139,7 @@ Object.assign(api, {
       if (option || (untilOpen && isOpen) || performance.now() >= deadline) {
         return {
           option: option ? { number: number(option), label: clip(name(option), 200) } : null,
+          isChosen: !!option && isChosenOption(option),
           offered: options.length ? listLabels(options, (each) => clip(name(each), 200)) : null,
           searchField: canSearch ? number(focused()) : null,
         };
@@ -105,14 +148,46 @@ Object.assign(api, {
     }
   },
 
+  /** Scroll for `ms` at most through a list that draws only the options in view. */
+  async scrollToOption(ms) {
+    const deadline = performance.now() + ms;
+    const list = partlyDrawnList(offeredOptions());
+    for (let top = 0; list && top < list.scrollHeight; top += list.clientHeight) {
+      list.scrollTo({ top, behavior: "instant" });
+      await nextFrame();
+      await nextFrame(); // The page hears of the scroll in one frame, and draws in the next.
+      if (wantedAmong(offeredOptions()) || performance.now() >= deadline) break;
+    }
+    return api.offer(0, false);
+  },
+
+  /**
+   * Give the list `ms` to close. If it stays open, leave the field, and return whether it takes
+   * Escape instead: only a list with a backdrop is sure to keep that key from a dialog around it.
+   */
+  async leaveList(ms) {
+    const { el } = choosing;
+    const deadline = performance.now() + ms;
+    while (isExpanded(el) && performance.now() < deadline) await nextFrame();
+    if (!isExpanded(el)) return false;
+    if (inertTest()(el)) return true;
+    focused()?.blur();
+    return false;
+  },
+
   /** Wait up to `ms` for the combobox to show the option's `label`. Say what it shows. */
   async outcomeOfChoice(label, ms) {
-    const { el, shownBefore } = choosing;
+    const { el, shownBefore, itemsBefore } = choosing;
     const deadline = performance.now() + ms;
     const showsLabel = () => !el.isConnected || loosely(shownChoice(el)).includes(loosely(label));
     await pageReacted;
     while (!showsLabel() && performance.now() < deadline) await nextFrame();
     const shown = shownChoice(el);
-    return { showsLabel: showsLabel(), hasChanged: shown !== shownBefore, shown: clip(shown, 200) };
+    return {
+      showsLabel: showsLabel(),
+      hasChanged: shown !== shownBefore,
+      wasRemoved: itemsBefore.includes(loosely(label)) && !showsLabel(),
+      shown: clip(shown, 200),
+    };
   },
 });

@@ -8,6 +8,7 @@ const STATEFUL_TAGS = words("input select textarea button summary dialog iframe"
 function stateOf(el) {
   const kind = tag(el);
   if (sortOrder(el)) return sortOrder(el);
+  if (is(el, CELL_ROLES) && cellState(el)) return cellState(el);
   if (!STATEFUL_TAGS.has(kind) && !is(el, "[role], [contenteditable]")) {
     if (kind === "a") return `a ${attr(el, "href")} ${attr(el, "aria-label")}`;
     return kind === "img" && el.alt ? `img ${el.alt}` : null;
@@ -30,7 +31,7 @@ function survey(valueOf, added) {
   const entries = [];
 
   function visit(el, isNew) {
-    const style = getComputedStyle(el);
+    const style = new Style(el);
     if (isConcealed(el, style) || isEditorDrawing(el)) return;
     const shown = style.visibility === "visible";
     const state = shown ? stateOf(el) : null;

@@ -16,7 +16,7 @@ const frameMark = (el) => `\x04${number(el)}\x04`;
 const ref = (el, prefix = "ref_") => `\x01${prefix}${number(el)}\x02`;
 
 const squeeze = (text) => text.replace(/[\s\x00-\x1f\x85]+/g, " ");
-const clean = (text) => squeeze(text ?? "").trim();
+const clean = (text) => (text ? squeeze(text).trim() : "");
 const quote = (text) => JSON.stringify(clean(text).toWellFormed());
 const words = (text) => new Set(text.split(" "));
 
@@ -27,9 +27,46 @@ const quoteExactly = (text) => JSON.stringify(exact(text).toWellFormed());
 
 // Between `protect` and `unprotect`, spaces and tabs are marks, which no trimming removes.
 const protect = (text) => exact(text).replace(/[ \xa0]/g, "\x05").replaceAll("\t", "\x06");
-const unprotect = (text) => text.replaceAll("\x05", " ").replaceAll("\x06", "\t");
+const unprotect = (text) => text.replace(/[\x05\x06]/g, (mark) => (mark === "\x05" ? " " : "\t"));
+
+/** An element's computed style during one walk. It asks Chrome once for each of the usual parts. */
+class Style {
+  #computed;
+  #visibility;
+  #overflow;
+
+  constructor(el) {
+    this.#computed = getComputedStyle(el);
+    this.display = this.#computed.display;
+  }
+
+  get visibility() {
+    return (this.#visibility ??= this.#computed.visibility);
+  }
+  get overflow() {
+    return (this.#overflow ??= this.#computed.overflow);
+  }
+  get position() {
+    return this.#computed.position;
+  }
+  get cursor() {
+    return this.#computed.cursor;
+  }
+  get opacity() {
+    return this.#computed.opacity;
+  }
+  get pointerEvents() {
+    return this.#computed.pointerEvents;
+  }
+  get whiteSpaceCollapse() {
+    return this.#computed.whiteSpaceCollapse;
+  }
+}
 
 const isInline = ({ display }) => display === "inline" || display === "contents";
+/** CSS ignores `overflow` on inline elements and on a table's rows. */
+const overflowOf = (style) =>
+  isInline(style) || style.display === "table-row" ? "visible" : style.overflow;
 const keepsSpaces = (style) => /^(preserve|break-spaces)$/.test(style.whiteSpaceCollapse);
 
 /** A text node's text as its style shows it: with protected spaces and line breaks, or neither. */
@@ -69,18 +106,21 @@ const parentNode = unbound(Node, "parentNode");
 
 const closedRoots = new Map();
 const shadow = (el) => el.shadowRoot ?? closedRoots.get(el);
-const isFrame = (el) =>
-  tag(el) === "iframe" ||
-  tag(el) === "frame" ||
-  (tag(el) === "object" && el.contentWindow !== null) ||
-  (tag(el) === "embed" && !el.type.startsWith("image/"));
+function isFrame(el) {
+  const name = tag(el);
+  if (name === "object") return el.contentWindow !== null;
+  if (name === "embed") return !el.type.startsWith("image/");
+  return name === "iframe" || name === "frame";
+}
+
 const isPassword = (el) => tag(el) === "input" && el.type === "password";
 
 /** The nodes that are rendered inside an element. */
 function children(el) {
-  const assigned = el instanceof HTMLSlotElement ? el.assignedNodes() : [];
+  const name = tag(el);
+  const assigned = name === "slot" ? (el.assignedNodes?.() ?? []) : [];
   if (assigned.length) return assigned;
-  if (el instanceof HTMLDetailsElement && !el.open) return el.querySelectorAll(":scope > summary");
+  if (name === "details" && el.open === false) return el.querySelectorAll(":scope > summary");
   for (let node = first(shadow(el) ?? el); node; node = next(node)) assigned.push(node);
   return assigned;
 }

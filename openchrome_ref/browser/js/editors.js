@@ -18,7 +18,7 @@ const EDITOR_DRAWING = [
 ].join();
 // These stand for text that is folded or left out.
 const OMISSIONS = ".cm-gap, .cm-foldPlaceholder, .CodeMirror-foldmarker, .inline-folded, .ace_fold";
-const isEditorDrawing = (el) => is(el, EDITOR_DRAWING);
+const isEditorDrawing = (el) => attr(el, "class") !== null && is(el, EDITOR_DRAWING);
 
 /** The code editor whose input is `el`, if any. */
 function editorOf(el) {

@@ -43,7 +43,8 @@ function fieldKind(el) {
   if (TOGGLES.has(role(el))) return "toggle";
   if (is(el, "input[type=range]")) return "range";
   if (tag(el) === "input" && PICKERS.has(el.type)) return "picker";
-  if (el.readOnly === true) throw new Refusal(`${describe(el)} is read-only.`);
+  if (el.readOnly === true)
+    throw new Refusal(`${describe(el)} is read-only. If it has a picker, click it.`);
   if (el.isContentEditable || is(el, "input:read-write, input:disabled, textarea")) return "text";
   if (role(el) === "slider" || role(el) === "spinbutton") return "slider";
   if (role(el) === "gridcell") return "cell";
@@ -71,6 +72,9 @@ Object.assign(api, {
     const about = { number: number(el), kind: fieldKind(el), secret: isPassword(el) };
     if (about.kind === "text" || about.kind === "code") about.before = value(el);
     const point = await aim(about.number, options);
+    // The suggestions or the calendar of the field that has the focus may lie over this one.
+    const isCovered = point.why && !whyUnusable(el, true) && !inertTest()(el);
+    if (isCovered && focused() !== el && focused()?.localName === "input") focused().blur();
     if (!point.why && about.kind === "text" && window === top) api.selectAll(about.number);
     return { ...about, ...point };
   },
@@ -143,9 +147,9 @@ Object.assign(api, {
   async commit(n) {
     const el = numbered.get(n).el;
     if (el.select && focused() === el && !editorOf(el) && !isCombobox(el)) {
-      const stop = intercept(["blur", "focusout", "focus", "focusin"], (e) =>
-        e.stopImmediatePropagation(),
-      );
+      // A page's own spin button corrects its number only when it hears that it was left.
+      const unheard = is(el, "[role=spinbutton]") ? [] : ["blur", "focusout", "focus", "focusin"];
+      const stop = intercept(unheard, (event) => event.stopImmediatePropagation());
       el.blur();
       if (document.activeElement === document.body) el.focus();
       stop();

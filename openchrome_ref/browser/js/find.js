@@ -81,7 +81,7 @@ function candidates(text) {
     const kind = role(el);
     // A clickable container is found by its parts, because its text may be the whole page's.
     const takesClicks = clickable(el, getComputedStyle(el));
-    const isControl = CONTROLS.has(kind) || (takesClicks && kind !== "row" && holdsOnlyWords(el));
+    const isControl = CONTROLS.has(kind) || (takesClicks && kind !== "row" && isOneTarget(el));
     const named =
       [...children(el)].some((node) => node instanceof Text && node.data.trim()) ||
       is(el, `p, [aria-label], ${CELL_ROLES}`) ||
@@ -92,7 +92,8 @@ function candidates(text) {
     const scores = titles.map((title) => stars(query, el, kind, title));
     const score = selected.length ? 3 : Math.max(0, ...scores);
     if (!score || !visible(surface(dropdownOf(el) ?? el))) continue;
-    const control = isControl && !dropdownOf(el) && !isInert(el) && isReachable(el);
+    const control =
+      isControl && !dropdownOf(el) && !isInert(el) && isReachable(el) && !isClippedAway(el);
     const title = titles[Math.max(scores.indexOf(score), 0)] ?? "";
     found.push({ el, kind, title, score, control });
   }

@@ -126,14 +126,14 @@ const hint = (el) =>
 const contentName = (el, kind) => (FIELDS.has(kind) ? "" : clean(nameFromContent(el, walkFor(el))));
 
 /** The words on a control, heading or image, or else the names of its icons. */
-function caption(el, kind) {
+function caption(el, kind, style = getComputedStyle(el)) {
   if (FIELDS.has(kind)) return "";
   if (tag(el) === "input") return kind === "button" ? buttonWords(el) : "";
   const iconTitle = () => {
     const icon = !hint(el) && el.querySelector("[title]");
     return icon ? hint(icon) : "";
   };
-  return shownText(el) || contentName(el, kind) || iconTitle();
+  return clean(rawText(el, style)) || contentName(el, kind) || iconTitle();
 }
 
 /** Chrome's name for an element. If it has none, the words that it shows serve as one. */

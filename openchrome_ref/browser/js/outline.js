@@ -23,6 +23,13 @@ const DOM_ATTRIBUTES = [
 const holdsOnlyWords = (el) =>
   tag(el) !== "pre" && !el.querySelector(`${HOLDS_MORE}, ${HOLDS_BLOCKS}`) && !holdsShadow(el);
 
+const hasPointerCursor = (el) => getComputedStyle(el).cursor === "pointer";
+
+/** Whether an element holds only words, and no parts that take clicks as a calendar's days do. */
+const isOneTarget = (el) =>
+  holdsOnlyWords(el) &&
+  (hasPointerCursor(el) || ![...el.querySelectorAll("*")].some(hasPointerCursor));
+
 const holdsShadow = (el) => !!shadow(el) || [...el.querySelectorAll("*")].some(shadow);
 
 /** Whether all that a field holds is in its value. */
@@ -41,14 +48,14 @@ function isLeaf(el, kind, style) {
   if (kind === "combobox" && holdsOnlyItsChoice(el)) return true;
   if (CONTROLS.has(kind) || kind === "heading")
     return !shadow(el) && !(el.firstElementChild && el.querySelector(HOLDS_MORE));
-  return holdsOnlyWords(el) && !(keepsSpaces(style) && el.textContent.includes("\n"));
+  return isOneTarget(el) && !(keepsSpaces(style) && el.textContent.includes("\n"));
 }
 
 /** Whether an element is a live region that has nothing to announce. */
 const isSilent = (el, kind) => /^(alert|status|log)$/.test(kind) && !children(el).length;
 
 const scrolls = (el, style) =>
-  /auto|scroll/.test(style.overflow) &&
+  /auto|scroll/.test(overflowOf(style)) &&
   (el !== document.body || getComputedStyle(document.documentElement).overflow !== "visible") &&
   el !== document.documentElement &&
   (el.scrollHeight > el.clientHeight + 1 || el.scrollWidth > el.clientWidth + 1);
@@ -78,7 +85,7 @@ const FORMATS = {
   dom: {
     text: (text) => text,
     ref: (el) => ref(el, ""),
-    element(el, { kind, text, starred, flags, isTop }) {
+    element(el, { kind, text, starred, flags }, isTop) {
       let line = `${ref(el, "")}<${clip(clean(tag(el)), 100)}`;
       const labelled = label(el) || (text && el.firstElementChild ? contentName(el, kind) : "");
       for (const key of DOM_ATTRIBUTES) {
@@ -98,7 +105,7 @@ const FORMATS = {
   ax: {
     text: (text) => `text: ${quoteExactly(text)}`,
     ref,
-    element(el, { kind, text, leaf, flags, isTop }) {
+    element(el, { kind, text, leaf, flags }, isTop) {
       const named = leaf ? name(el, kind) : containerName(el, kind, text);
       let line = `${ref(el)} ${kind || "generic"}: ${quote(named)}`;
       if (!named && attr(el, "name")) line += ` name=${quote(clip(attr(el, "name"), 300))}`;
@@ -127,6 +134,8 @@ function outline(top, { mode, interactive = false, depth = null, only = null }) 
   let labelling = false; // Inside a label, whose text is already on its field's line.
   let inCode = false; // Inside a `pre`, whose lines have no indentation but their own.
   let row = false; // Inside a table row, which is one line with all its controls.
+  let cellStyles = new Map(); // Of that row.
+  let mayClip = top !== document.body; // An element may have `overflow: clip`, which is rare.
 
   function add(line, level, indent = level) {
     if (!wanted) return;
@@ -137,7 +146,7 @@ function outline(top, { mode, interactive = false, depth = null, only = null }) 
   }
 
   function takeRun() {
-    const text = run && unprotect(run.replace(/ +/g, " ").trim()).trimEnd();
+    const text = run && unprotect(run.replace(/ {2,}/g, " ").trim()).trimEnd();
     run = "";
     return text;
   }
@@ -174,12 +183,12 @@ function outline(top, { mode, interactive = false, depth = null, only = null }) 
   }
 
   function addText(node, style, level) {
-    const [firstLine, ...others] = styledText(node.data, style).split("\n");
+    const parts = styledText(node.data, style).split("\n");
     const isWanted = only?.nodes.has(node);
     if (blankLines && !keepsSpaces(style)) blankLines = 0;
-    run += firstLine;
+    run += parts.shift();
     wanted ||= isWanted;
-    for (const line of others) {
+    for (const line of parts) {
       breakLine(level, style);
       run += line;
       wanted ||= isWanted && line !== "";
@@ -187,11 +196,12 @@ function outline(top, { mode, interactive = false, depth = null, only = null }) 
   }
 
   /** Rows are not indented below their table, because that would cost a token for each row. */
-  function tableRow(place, level) {
-    const { row: el, cells } = rowInPlaceOf(place, top);
+  function tableRow(place, style, level) {
+    const { row: el, cells, styles } = rowInPlaceOf(place, top);
+    cellStyles = styles;
     if (!el || (only && ![el, ...cells].some((part) => only.around.has(part)))) return;
     endLine(level);
-    const takesClicks = clickable(el, getComputedStyle(el)) && !isInert(el);
+    const takesClicks = clickable(el, el === place ? style : new Style(el)) && !isInert(el);
     const lead = (mode === "ax" ? "row: " : "") + (takesClicks ? `${format.ref(el)} ` : "");
     row = true;
     const isWhole = !only || only.nodes.has(el);
@@ -217,40 +227,44 @@ function outline(top, { mode, interactive = false, depth = null, only = null }) 
   function cellText(cell, level) {
     if (attr(cell, "tabindex") !== null && is(cell, CELLS)) {
       run += `${format.ref(cell)} `;
-      visitContentOnly(cell, getComputedStyle(cell), level);
+      visitContentOnly(cell, cellStyles.get(cell), level);
     } else {
       visit(cell, level);
     }
-    run += ` ${sortOrder(cell)}`;
+    if (cell.hasAttributes()) run += ` ${cellState(cell)}`;
     return takeRun();
   }
 
   function visit(el, level) {
     if (only && lines.length >= only.limit) return;
-    const style = getComputedStyle(el);
+    const style = cellStyles.get(el) ?? new Style(el);
     if (isConcealed(el, style) || isEditorDrawing(el)) return;
-    const shown = style.visibility === "visible";
+    mayClip ||= overflowOf(style).includes("clip") && el.firstElementChild !== null;
     const kind = role(el);
-    if (kind === "row" && !row && !interactive && showsAsRow(el)) return tableRow(el, level);
+    if (kind === "row" && !row && !interactive && showsAsRow(el))
+      return tableRow(el, style, level);
+    const shown = style.visibility === "visible";
     const isUnwanted = only && !row && !only.around.has(el) && !el.querySelector("[aria-rowindex]");
     if (isUnwanted && !isInline(style)) return endLine(level);
     const control = shown && (CONTROLS.has(kind) || (clickable(el, style) && !isSpare(el)));
-    const scrollable = !isInline(style) && scrolls(el, style);
+    const scrollable = scrolls(el, style);
     const isListed = interactive
       ? kind === "iframe"
       : (isLandmark(kind) && !isSilent(el, kind)) || scrollable;
     const blank = kind === "image" && tag(el) === "img" && !name(el);
     if (!control && (!shown || !isListed || blank)) return visitContentOnly(el, style, level);
     const leaf = (control || kind === "heading" || kind === "image") && isLeaf(el, kind, style);
-    const reachable = control && !isInert(el) && isReachable(el, style);
-    const starred = reachable && !disabled(el);
+    const reachable =
+      control && !isInert(el) && isReachable(el, style) && !(mayClip && isClippedAway(el));
     const flags = control ? states(el) : [];
-    if (control && !reachable && !disabled(el)) flags.push("unreachable");
+    const isEnabled = control && !flags.includes("disabled");
+    const starred = isEnabled && reachable;
+    if (isEnabled && !reachable) flags.push("unreachable");
     if (scrollable) flags.push("scrollable");
     let text = "";
-    if (leaf && mode === "dom") text = caption(el, kind);
+    if (leaf && mode === "dom") text = caption(el, kind, style);
     else if (!leaf && control && interactive) text = clip(caption(el, kind), 80);
-    const isOmitted = interactive && control && !reachable && !disabled(el);
+    const isOmitted = interactive && isEnabled && !reachable;
     if (!isOmitted) put(el, { kind, text, leaf, starred, flags }, level);
     if (isFrame(el)) return !only && visible(el) && add(frameMark(el), level + 1);
     if (leaf) return;
@@ -288,8 +302,8 @@ function outline(top, { mode, interactive = false, depth = null, only = null }) 
     blankLines = 0;
     if (only && !row) wanted = (about.leaf ? only.around : only.nodes).has(el);
     if (!wanted && !row) return;
-    const line = format.element(el, { ...about, isTop: el === top });
-    if (row) run += line.replaceAll(" ", "\x05") + " ";
+    const line = format.element(el, about, el === top);
+    if (row) run += line.replaceAll("  ", "\x05\x05") + " ";
     else add(line, level);
   }
 

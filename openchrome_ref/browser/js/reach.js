@@ -25,10 +25,11 @@ function boundsOf(el) {
 
 /** Whether an element cuts off all of its content, as a collapsed panel does. */
 function isCollapsed(el, style) {
-  if (style.overflow === "visible" || isInline(style) || !(el instanceof HTMLElement)) return false;
+  if (overflowOf(style) === "visible" || !(el instanceof HTMLElement)) return false;
+  const [overflowX, overflowY = overflowX] = style.overflow.split(" ");
   const hasNoRoom =
-    (el.clientHeight === 0 && style.overflowY !== "visible") ||
-    (el.clientWidth === 0 && style.overflowX !== "visible");
+    (el.clientHeight === 0 && overflowY !== "visible") ||
+    (el.clientWidth === 0 && overflowX !== "visible");
   if (!hasNoRoom || is(el, "html, body, input, select, textarea") || editorOf(el)) return false;
   const escapes = (inner) =>
     /absolute|fixed/.test(getComputedStyle(inner).position) &&
@@ -39,6 +40,8 @@ function isCollapsed(el, style) {
 
 /** Whether an element is fixed outside the viewport, as a closed drawer is. */
 function isFixedOutside(el, style) {
+  // CSS makes a block of whatever is fixed.
+  if (isInline(style) || style.display.startsWith("table-")) return false;
   if (style.position !== "fixed" || el.offsetParent) return false;
   const bounds = el.getBoundingClientRect();
   if (!hasArea(bounds) || isInViewport(bounds)) return false;
@@ -46,11 +49,16 @@ function isFixedOutside(el, style) {
   return !innerBounds.some((each) => hasArea(each) && isInViewport(each));
 }
 
+/** Whether a field set only draws a field's border, with an unseen legend to leave a gap. */
+const isBorderOnly = (el) =>
+  tag(el) === "fieldset" && attr(el, "aria-hidden") === "true" && el.elements.length === 0;
+
 /** Whether no scrolling would show anything of an element, provided that its parent is shown. */
 const isConcealed = (el, style = getComputedStyle(el)) =>
   style.display === "none" ||
   UNSEEN.has(tag(el)) ||
   el.hidden === "until-found" ||
+  isBorderOnly(el) ||
   isCollapsed(el, style) ||
   isFixedOutside(el, style);
 
@@ -72,6 +80,28 @@ function isOffPage(el) {
   const scrolled = (side) => ups.reduce((sum, up) => sum + up[side], 0);
   const isBeyond = right + scrolled("scrollLeft") <= 0 || bottom + scrolled("scrollTop") <= 0;
   return isBeyond && !ups.some((up) => scrollsBack(getComputedStyle(up)));
+}
+
+/** Whether `overflow: clip` cuts an element off. Unlike with `hidden`, no scrolling leads to it. */
+function isClippedAway(el) {
+  let inner = surface(el);
+  let bounds = boundsOf(inner);
+  for (const up of ancestry(inner).drop(1)) {
+    if (is(inner, ":modal, :popover-open") || is(up, "html, body")) return false;
+    const isTakenOut = /absolute|fixed/.test(getComputedStyle(inner).position);
+    if (isTakenOut && inner.offsetParent !== up) continue;
+    inner = up;
+    const style = getComputedStyle(up);
+    if (overflowOf(style) === "visible") continue;
+    const box = up.getBoundingClientRect();
+    const margin = parseFloat(style.overflowClipMargin) || 0;
+    const isBeyond = (start, end) =>
+      bounds[start] >= box[end] + margin || bounds[end] <= box[start] - margin;
+    if (style.overflowX === "clip" && isBeyond("left", "right")) return true;
+    if (style.overflowY === "clip" && isBeyond("top", "bottom")) return true;
+    if (!style.overflow.includes("clip")) bounds = box; // Its content can be scrolled into it.
+  }
+  return false;
 }
 
 const ignoresPointer = (el) => getComputedStyle(el).pointerEvents === "none";
@@ -144,9 +174,10 @@ function backdropTest() {
 
 /** Return a test of whether an element is `inert`, or is behind a modal dialog or a backdrop. */
 function inertTest() {
-  const modals = select("dialog:modal");
+  const among = roots();
+  const modals = select("dialog:modal", among);
   const isUnderBackdrop = backdropTest();
-  if (!modals.length && !select("[inert]").length) return isUnderBackdrop;
+  if (!modals.length && !select("[inert]", among).length) return isUnderBackdrop;
   return (el) => {
     const boundary = ancestry(el).find((up) => is(up, "[inert], dialog:modal"));
     return boundary ? is(boundary, "[inert]") : modals.length > 0 || isUnderBackdrop(el);
@@ -163,8 +194,8 @@ const isValueCarrier = (el, style) =>
 /** Whether the pointer can get to a control that is shown. */
 function isReachable(el, style = getComputedStyle(el)) {
   if (isValueCarrier(el, style)) return false;
-  const { width, height, right, bottom } = el.getBoundingClientRect();
-  const isPlain = width >= LEAST_SIZE && height >= LEAST_SIZE && right > 0 && bottom > 0;
+  const { x, y, width, height } = placeOf(el);
+  const isPlain = width >= LEAST_SIZE && height >= LEAST_SIZE && x + width > 0 && y + height > 0;
   if (isPlain && style.pointerEvents !== "none") return true;
   const shown = surface(el);
   const takesPointer = ![shown, ...shown.querySelectorAll("*")].every(ignoresPointer);

@@ -27,17 +27,19 @@ function firstTextOutside(el, row) {
 
 const places = new WeakMap();
 
-/** The time when an element was first seen in its present place. */
-function restingSince(el) {
+/** An element's present place, and the time `since` which it has been seen there. */
+function placeOf(el) {
   const { x, y, width, height } = el.getBoundingClientRect();
-  const place = `${x} ${y} ${width} ${height}`;
-  if (places.get(el)?.place !== place) places.set(el, { place, since: performance.now() });
-  return places.get(el).since;
+  const last = places.get(el);
+  if (last?.x === x && last.y === y && last.width === width && last.height === height) return last;
+  const place = { x, y, width, height, since: performance.now() };
+  places.set(el, place);
+  return place;
 }
 
 function number(el) {
   const item = identity(el);
-  restingSince(el); // A later action then need not wait a frame to see that it is still.
+  if (!places.has(el)) placeOf(el); // An action then need not wait a frame to see that it is still.
   if (numbered.get(numbers.get(el))?.item !== item) {
     numbered.delete(numbers.get(el));
     numbers.set(el, ++lastNumber);

@@ -13,13 +13,19 @@ function sortOrder(header) {
   return order === "ascending" || order === "descending" ? `(sorted ${order})` : "";
 }
 
-/** The cells in a row. A grid may wrap them in other elements. */
-function cellsOf(row) {
+/** A grid may draw a tick in a cell, and tell of it only in an attribute. */
+const cellState = (cell) => (attr(cell, "aria-checked") === "true" ? "(checked)" : sortOrder(cell));
+
+/** The cells in a row. A grid may wrap them in other elements. `styles` gets their styles. */
+function cellsOf(row, styles) {
   const cells = [];
   for (const node of children(row)) {
-    if (!(node instanceof Element) || getComputedStyle(node).display === "none") continue;
+    if (!(node instanceof Element)) continue;
+    const style = new Style(node);
+    if (style.display === "none") continue;
+    styles.set(node, style);
     const isCell = tag(node) === "td" || is(node, CELLS);
-    const inner = isCell ? [] : cellsOf(node).filter((cell) => is(cell, CELLS));
+    const inner = isCell ? [] : cellsOf(node, styles).filter((cell) => is(cell, CELLS));
     if (inner.length) cells.push(...inner);
     else if (isCell || node.hasChildNodes()) cells.push(node);
   }
@@ -27,7 +33,7 @@ function cellsOf(row) {
 }
 
 /**
- * Return a function that gives the row to show in the place of a row element, as `{row, cells}`.
+ * Return a function that gives the row to show in a row element's place: `{row, cells, styles}`.
  *
  * A grid that reuses its elements has them in any order, and one with pinned columns has several
  * for each row. Their `aria-rowindex` and `aria-colindex` tell where they belong.
@@ -48,9 +54,11 @@ function rowOrder() {
     const table = attr(el, "aria-rowindex") !== null && el !== top && closest(el, TABLES);
     if (table && !partsInPlaceOf.has(el)) arrange(table);
     const parts = (table && partsInPlaceOf.get(el)) || [el];
-    const cells = parts.flatMap(cellsOf);
+    const styles = new Map();
+    const cells = [];
+    for (const part of parts) cells.push(...cellsOf(part, styles));
     if (cells.every(columnIndex)) cells.sort((a, b) => columnIndex(a) - columnIndex(b));
-    return { row: parts[0], cells };
+    return { row: parts[0], cells, styles };
   };
 }
 

@@ -2,19 +2,30 @@
 
 const FILE_INPUT = "input[type=file]";
 const RADIOS = "input[type=radio], [role=radio]";
+const ANY_FIELD = `input, select, textarea, ${[...FIELDS].map((kind) => `[role=${kind}]`)}`;
 
+/** Whether an element is a field. A read-only one counts, so that the error can say so. */
 function takesValue(n) {
   try {
-    return !is(field(n), FILE_INPUT) && !!fieldKind(field(n));
+    const el = field(n);
+    return !is(el, FILE_INPUT) && (el.readOnly === true || !!fieldKind(el));
   } catch {
     return false;
   }
 }
 
+/** The text that comes before the first radio button of a group. */
+function headingOf(group) {
+  const parts = [...group.children];
+  const firstChoice = parts.findIndex((part) => is(part, RADIOS) || part.querySelector(RADIOS));
+  const before = parts.slice(0, firstChoice).filter((part) => visible(part) && !controlOf(part));
+  return before.map((part) => shownText(part)).find(Boolean) ?? "";
+}
+
 /** Whether a radio button's `name` attribute, or the name of its group, is this label. */
 function isInGroup(radio, groupLabel) {
   const group = closest(radio, "fieldset, [role=radiogroup], [role=group]");
-  const names = [attr(radio, "name") ?? "", group ? label(group) : ""];
+  const names = [attr(radio, "name") ?? "", group ? label(group) || headingOf(group) : ""];
   return names.some((each) => each && tokens(each).join(" ") === tokens(groupLabel).join(" "));
 }
 
@@ -32,9 +43,8 @@ Object.assign(api, {
   fieldNear(n) {
     const el = element(n);
     for (const up of [...ancestry(el)].slice(0, 3)) {
-      const near = [...up.querySelectorAll("input, select, textarea")].filter((each) =>
-        visible(surface(each)),
-      );
+      const shown = [...up.querySelectorAll(ANY_FIELD)].filter((each) => visible(surface(each)));
+      const near = shown.filter((each) => !shown.includes(each.parentElement.closest(ANY_FIELD)));
       if (!near.length) continue;
       const fits = near.length === 1 && (up === el || !label(near[0]));
       return fits ? api.fieldNumber(number(near[0])) : null;
