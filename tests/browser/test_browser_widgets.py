@@ -149,6 +149,11 @@ def test_an_option_that_is_only_highlighted_is_clicked(show, site):
     assert site.heard() == "Rust"
 
 
+def test_a_list_gets_time_to_open_before_a_search(show, site):
+    tab = show(TYPING_BOX.replace('name.includes(x.value ?? "")', "!x.value"))
+    assert fill(tab, "Rust") == 'Selected "Rust"'
+
+
 def test_open_suggestions_do_not_block_the_next_field(show):
     tab = show(TAGS)
     assert "Set value" in tab.call("fill_form", fields={"#x": "Go", "Next": "on"})
@@ -201,3 +206,22 @@ def test_fill_form_finds_widgets_by_the_text_before_them(show):
 def test_fill_form_says_that_a_field_is_read_only(show):
     tab = show("<label>Day <input readonly></label>")
     assert "is read-only" in tab.error("fill_form", fields={"Day": "2020-03-04"})
+
+
+LATE_FIELD = """<script>let taken = null;
+    const later = then => requestAnimationFrame(() => requestAnimationFrame(then));
+    x.onblur = () => later(() => taken = x.value)</script>"""
+
+
+def test_fill_form_lets_the_page_take_the_last_field_before_it_submits(show, site):
+    tab = show(f"<input id=x><button onclick=log(taken)>Send</button>{LATE_FIELD}")
+    tab.call("fill_form", fields={"#x": "2020-03-04"}, submit="Send")
+    assert site.heard() == "2020-03-04"
+
+
+def test_a_click_on_a_submit_button_lets_the_page_take_the_last_field(show, site):
+    form = "<form onsubmit='log(taken); return false'><input id=x><button>Send</button></form>"
+    tab = show(form + LATE_FIELD)
+    fill(tab, "2020-03-04")
+    tab.click("Send")
+    assert site.heard() == "2020-03-04"

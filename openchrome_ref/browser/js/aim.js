@@ -2,6 +2,7 @@
 
 const FRAME_MS = 16;
 const STILL_MS = 100; // An element that a script moves must rest for this long.
+const LEAVING_FRAMES = 3;
 // The points to try, as fractions of an element's width and height.
 const POINTS = [
   [0.5, 0.5],
@@ -121,6 +122,17 @@ async function readiness(el, { enabled, scroll }) {
   return why ? { why } : spot(el);
 }
 
+/**
+ * Move the focus from a filled field to the button that sends it. Some pages take a field's text
+ * a few frames after it is left, and a click of ours is over sooner than a person's.
+ */
+async function leaveFieldFor(button) {
+  const left = focused();
+  if (left === button || !takesText(left) || !left.value) return;
+  button.focus({ preventScroll: true });
+  await nextFrames(LEAVING_FRAMES);
+}
+
 async function aim(n, options) {
   const dropdown = dropdownOf(element(n));
   if (dropdown) {
@@ -128,6 +140,9 @@ async function aim(n, options) {
     const owner = describe(dropdown);
     throw new Refusal(`${option} is an option of ${owner}. Choose it with form_input.`);
   }
+  const { type, form } = element(n);
+  if (options.enabled && type === "submit" && form && form === focused()?.form)
+    await leaveFieldFor(element(n));
   const point = await readiness(element(n), options);
   return { ...point, name: describe(element(n)) };
 }
@@ -172,6 +187,7 @@ function guard(n) {
 Object.assign(api, {
   aim,
   aimThrough,
+  leaveFieldFor: (n) => leaveFieldFor(element(n)),
   pointFromFrame,
   guard,
   /** End the guard. Say why it cancelled the click, if it did, and whether the click arrived. */

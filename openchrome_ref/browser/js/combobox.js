@@ -1,7 +1,8 @@
 // The page's side of choosing an option in an ARIA combobox or list box.
 
-const OPTIONS = "[role=option], [role=treeitem], [role=menuitemradio]";
+const OPTIONS = "[role=option], [role=treeitem], [role=menuitemradio], [role=menuitemcheckbox]";
 const WIDGET_DEPTH = 4; // A widget shows its choice at most this far above its input.
+const OPENING_MS = 300; // For a list to appear before a search, which may not go by the labels.
 
 // The combobox, the wanted text, and the options and the texts that were shown before.
 let choosing = null;
@@ -92,6 +93,12 @@ function partlyDrawnList(options) {
 
 const isExpanded = (el) => el.isConnected && attr(el, "aria-expanded") === "true";
 
+async function collapses(el, ms) {
+  const deadline = performance.now() + ms;
+  while (isExpanded(el) && performance.now() < deadline) await nextFrame();
+  return !isExpanded(el);
+}
+
 /** Whether a choice is made already. In a multiple choice, a second click would undo it. */
 function hasChosen(el, wanted) {
   if (tag(el) === "select")
@@ -129,13 +136,14 @@ Object.assign(api, {
 
   /** Wait `ms` at most for the option. With `untilOpen`, any option or search field will do. */
   async offer(ms, untilOpen) {
-    const deadline = performance.now() + ms;
+    const start = performance.now();
+    const deadline = start + ms;
     for (;;) {
       await pageReacted;
       const options = offeredOptions();
       const option = wantedAmong(options);
       const canSearch = takesText(focused());
-      const isOpen = options.length > 0 || canSearch;
+      const isOpen = options.length > 0 || (canSearch && performance.now() > start + OPENING_MS);
       if (option || (untilOpen && isOpen) || performance.now() >= deadline) {
         return {
           option: option ? { number: number(option), label: clip(name(option), 200) } : null,
@@ -154,8 +162,7 @@ Object.assign(api, {
     const list = partlyDrawnList(offeredOptions());
     for (let top = 0; list && top < list.scrollHeight; top += list.clientHeight) {
       list.scrollTo({ top, behavior: "instant" });
-      await nextFrame();
-      await nextFrame(); // The page hears of the scroll in one frame, and draws in the next.
+      await nextFrames(2); // The page hears of the scroll in one frame, and draws in the next.
       if (wantedAmong(offeredOptions()) || performance.now() >= deadline) break;
     }
     return api.offer(0, false);
@@ -167,11 +174,10 @@ Object.assign(api, {
    */
   async leaveList(ms) {
     const { el } = choosing;
-    const deadline = performance.now() + ms;
-    while (isExpanded(el) && performance.now() < deadline) await nextFrame();
-    if (!isExpanded(el)) return false;
+    if (await collapses(el, ms)) return false;
     if (inertTest()(el)) return true;
     focused()?.blur();
+    await collapses(el, ms);
     return false;
   },
 

@@ -31,4 +31,8 @@ async function nextChange(ms) {
 const willEnd = ({ playState, effect }) =>
   playState === "running" && effect.getComputedTiming().endTime < Infinity;
 
-Object.assign(api, { nextFrame, nextChange });
+async function nextFrames(count) {
+  for (let n = 0; n < count; n++) await nextFrame();
+}
+
+Object.assign(api, { nextFrame, nextFrames, nextChange });

@@ -48,6 +48,9 @@ async def fill_form(
             if submit:
                 locate = (by_ref if locating.is_ref(submit) else by_description)(tab, submit)
                 act.summarize("")
+                document, button = await act.locate(locate)
+                act.effects.watch(document)
+                await document.call("leaveFieldFor", button)
                 await act.point_at(locate, Gesture(), lambda name: f"Clicked {name}")
             else:
                 act.summarize(steps.pop())
