@@ -80,11 +80,18 @@ def test_an_event_reaches_only_its_tenant(start):
     ]
 
 
+# These fixtures hurt only their caller. They have no hint, so that `check` does not call them.
+MISBEHAVING = {
+    *("cut_frame", "drop_stream", "expire_credential", "expire_session", "fail", "http_error"),
+    *("huge_result", "malformed_frame", "split_frame", "stall", "test_reconnection"),
+}
+
+
 def test_scopes(start):
     client = start("--toolset", "browser")
     everything, reader = client("a").tools(), client("reader")
     readable = reader.tools()
-    assert readable.keys() - {"oc_workspace", "wait_for", "page_screenshot"} == {
+    assert readable.keys() - {"oc_workspace", "wait_for", "page_screenshot"} - MISBEHAVING == {
         n for n, t in everything.items() if t.get("annotations", {}).get("readOnlyHint")
     }
     assert {
