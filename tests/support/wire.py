@@ -1,11 +1,13 @@
 """Plain clients for the tests. They share no code with the product, and hide nothing."""
 
 import collections
+import contextlib
 import http.client
 import itertools
 import json
 import os
 import queue
+import secrets
 import socket
 import subprocess
 import sys
@@ -48,8 +50,11 @@ def until(condition):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as sock:
-        return sock.getsockname()[1]
+    """A port below the range that the system hands out, so that no connection takes it first."""
+    while True:
+        port = 20_000 + secrets.randbelow(12_000)
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def text_of(result):

@@ -137,6 +137,10 @@ api.find = (text, limit) => {
     if (dropdownOf(match.el) || (tag(match.el) === "select" && comboboxFor(match.el)))
       match.rank -= 0.25;
   }
-  matches.sort((a, b) => b.rank - a.rank);
+  // Among equals, a name that begins with the query comes first. They stay ambiguous for a click.
+  const phrase = tokens(text).join(" ");
+  const begins = (match) => tokens(match.title).join(" ").startsWith(phrase);
+  const leading = new Set(matches.filter(begins));
+  matches.sort((a, b) => b.rank - a.rank || leading.has(b) - leading.has(a));
   return { count: matches.length, matches: matches.slice(0, limit).map(describeMatch) };
 };
