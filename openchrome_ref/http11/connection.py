@@ -30,6 +30,8 @@ WRITE_TIME = 30  # For a client that reads nothing of what waits for it.
 LINGER_TIME = 2
 SLOW_TIME = 1
 
+_LONGEST_HELD = 16 * 1024  # Bytes. A longer response is written at once.
+
 Phase = Literal["idle", "head", "body", "answering", "sending", "lingering", "closed"]
 
 
@@ -44,6 +46,7 @@ class HttpConnection:
         self.phase: Phase = "idle"
         self.deadline = server.watchdog.now + HEAD_TIME
         self._exchange: Exchange | None = None
+        self._held = b""  # A whole response that waits for `flush`.
         self._keep_alive = True
         self._input_ended = False
         self._events = 0
@@ -74,7 +77,8 @@ class HttpConnection:
                 self.reader.discard()
         except HttpError as error:
             self._refuse(error)
-            self._send_the_rest(keep_alive=False)
+            self._keep_alive = False
+            self._send_the_rest()
         except EOFError:
             self.abort()
         return None
@@ -103,10 +107,25 @@ class HttpConnection:
             self._exchange = None
             if exchange.is_streaming:
                 exchange.end_stream()
-            self._send_the_rest(exchange.keep_alive)
+            self._keep_alive = exchange.keep_alive
+            if self._held:
+                self.phase, self.deadline = "sending", math.inf
+            else:
+                self._send_the_rest()
 
-    def _send_the_rest(self, keep_alive: bool) -> None:
-        self._keep_alive = keep_alive
+    def send_response(self, response: bytes) -> None:
+        if len(response) <= _LONGEST_HELD and self.server.flush_later(self):
+            self._held = response
+        else:
+            self.writer.write(response)
+
+    def flush(self) -> None:
+        held, self._held = self._held, b""
+        self.writer.write(held)
+        if self.phase == "sending":
+            self._send_the_rest()
+
+    def _send_the_rest(self) -> None:
         if self.writer.queued:
             self._enter("sending", math.inf)
             self._watch(0)
@@ -236,10 +255,11 @@ class Exchange:
     def respond(self, status: int, headers: Headers = (), body: bytes = b"") -> None:
         start = self._begin(status, headers)
         if status == 204:
-            self.backpressure.write(start + b"\r\n")
+            response = start + b"\r\n"
         else:
             sent = b"" if self.method == "HEAD" else body
-            self.backpressure.write(b"%bContent-Length: %d\r\n\r\n%b" % (start, len(body), sent))
+            response = b"%bContent-Length: %d\r\n\r\n%b" % (start, len(body), sent)
+        self._connection.send_response(response)
 
     def start_stream(self, headers: Headers, heartbeat: bytes, interval: float) -> None:
         end = b"Transfer-Encoding: chunked\r\n\r\n" if self._head.is_http11 else b"\r\n"

@@ -17,6 +17,7 @@ from .connection import Exchange, HttpConnection
 from .watchdog import Watchdog
 
 PROBE_TIME = 30  # Seconds of silence, after which TCP checks that the peer is still there.
+_MOST_HELD = 32  # Responses.
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 
 
@@ -62,6 +63,7 @@ class HttpServer:
         self.arrived: collections.deque[tuple[selectors.SelectorKey, int]] = collections.deque()
         self.connections: set[HttpConnection] = set()
         self.draining = False
+        self._holding: list[HttpConnection] = []
 
     async def run(
         self, listeners: list[socket.socket], *, task_status: trio.TaskStatus[None]
@@ -84,16 +86,35 @@ class HttpServer:
                 listener.close()
 
     async def wait_for_input(self) -> bool:
+        self._flush()
         await trio.lowlevel.wait_readable(self._selector.fileno())
         self.arrived += self._selector.select(0)
         return True
 
     def next_job(self, cancel: Cancel) -> Job | None:
+        if len(self._holding) >= _MOST_HELD:
+            self._flush()
         while self.arrived:
             connection: HttpConnection = self.arrived.popleft()[0].data
             if job := connection.on_ready(cancel):
                 return job
         return None
+
+    def flush_later(self, connection: HttpConnection) -> bool:
+        """Return whether the connection may hold its response until its `flush` is called.
+
+        While more requests wait, responses are gathered and then written one after another,
+        which costs less than alternating between Python and the kernel's network code.
+        """
+        if not (self.arrived or self._holding):
+            return False
+        self._holding.append(connection)
+        return True
+
+    def _flush(self) -> None:
+        holding, self._holding = self._holding, []
+        for connection in holding:
+            connection.flush()
 
     def watch(self, connection: HttpConnection, before: int, events: int) -> None:
         """Change the selector events for which a connection's `on_ready` is called."""
