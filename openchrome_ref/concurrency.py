@@ -119,15 +119,17 @@ def checkpoint() -> Awaitable[None]:
 
 @types.coroutine
 def run_eagerly(
-    work: Coroutine[Any, Any, None], before_waiting: Callable[[], None] = lambda: None
+    work: Coroutine[Any, Any, None],
+    before_waiting: Callable[[], None] = lambda: None,
+    context: contextvars.Context | None = None,
 ) -> Generator[Any, Any, bool]:
-    """Await `work` in this task, with a copy of its context. Return whether `work` had to wait.
+    """Await `work` in this task, in `context` or a copy of its own. Return whether it had to wait.
 
     The copy keeps one request's context variables from the next request that this task answers.
     If it must wait, `before_waiting` is called first. So a reader can answer a quick request
     itself, and start another reader only when a request proves slow.
     """
-    context, waited = contextvars.copy_context(), False
+    context, waited = contextvars.copy_context() if context is None else context, False
     resume: Callable[[Any], Any] = work.send
     value: Any = None
     while True:

@@ -199,7 +199,8 @@ class Dispatcher:
         meta = jsonrpc.expect(request.params, "_meta", dict, {})
         capabilities = {}
         if request.id is not None:
-            if meta.get(VERSION_KEY) != LATEST.name or envelope.version != LATEST.name:
+            header_fits = envelope.version == LATEST.name or envelope.transport == "stdio"
+            if meta.get(VERSION_KEY) != LATEST.name or not header_fits:
                 self._check_version(request, meta.get(VERSION_KEY), envelope)
             capabilities = meta.get(revisions.CAPABILITIES_KEY)
             if type(capabilities) is not dict and capabilities != []:

@@ -75,11 +75,11 @@ class Account:
 
     def parse(self, data: bytes) -> tuple[Any, int]:
         """Return a message's JSON value, and the bytes of memory that it now holds."""
-        began = time.monotonic()
+        began = time.monotonic() if len(data) > jsonrpc.SHORT else None
         try:
             value, size = jsonrpc.load(data, self.memory.limit)
         finally:
-            if len(data) > jsonrpc.SHORT:
+            if began is not None:
                 ended = time.monotonic()
                 rest = _REST * (ended - began)
                 self._resting_until = max(self._resting_until, ended) + rest

@@ -114,7 +114,8 @@ class Server:
     def find(self, kind: Kind, key: str) -> Item | None:
         for toolset in self._toolsets:
             if item := toolset.items[kind].get(key):
-                return None if self._selection.withholds(kind, item) else item
+                is_withheld = self._selection.is_partial and self._selection.withholds(kind, item)
+                return None if is_withheld else item
         return None
 
     def visible(self, kind: Kind, call: Call, after: int = 0) -> Iterator[Item]:

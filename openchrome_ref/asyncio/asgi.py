@@ -6,6 +6,7 @@ end, at a signal that stops the host, or when the loop cancels its remaining tas
 """
 
 import asyncio
+import collections
 import contextlib
 import contextvars
 import functools
@@ -29,9 +30,12 @@ from ..runner import Runner, server_of
 from ..settings import Settings, UsageError
 from ..streamable_http import JSON
 from ..toolset import Toolset
+from ..workers import Cancel, Job, Workers
 from .asgi_request import AsgiRequest, Receive, Scope, Send
 from .guest import in_trio
 from .serving import ReadyCallback
+
+_RETRY = (("Retry-After", "1"),)
 
 
 def asgi_app(*toolsets: Toolset, settings: Settings | None = None) -> "AsgiApp":
@@ -61,7 +65,9 @@ class AsgiApp:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
-            await (await self._running_server()).serve(scope, receive, send)
+            if not ((server := self._server) and server.is_up()):
+                server = await self._running_server()
+            await server.serve(scope, receive, send)
         elif scope["type"] == "lifespan":
             await self._follow_lifespan(receive, send)
         else:
@@ -112,6 +118,9 @@ class AsgiServer:
         finally:
             self._ready.set()
 
+    def is_up(self) -> bool:
+        return self._ready.is_set() and not self.task.done()
+
     async def wait_ready(self) -> None:
         """Wait until the server is up. If it could not start, raise its error."""
         await self._ready.wait()
@@ -131,12 +140,14 @@ class AsgiServer:
 
 
 class AsgiDaemon:
-    """Implements `runner.HttpFrontEnd`. It answers each request in a trio task."""
+    """Implements `runner.HttpFrontEnd`. It is a `workers.JobSource` of the host's requests."""
 
     def __init__(self, dispatcher: Dispatcher, settings: Settings, metrics: Metrics) -> None:
         self._routes = Routes(dispatcher, settings, metrics)
         self._has_credential = _has_credential(settings)
-        self._nursery: trio.Nursery | None = None
+        self.arrived: collections.deque[AsgiRequest] = collections.deque()
+        self._waiting_worker = trio.lowlevel.ParkingLot()
+        self._is_running = False
         self._requests = 0
         self._known_address: Any = None
         metrics.add_gauge("http_connections", lambda: self._requests)
@@ -144,17 +155,19 @@ class AsgiDaemon:
     async def run(self, *, task_status: trio.TaskStatus[str | None]) -> None:
         async with trio.open_nursery() as nursery:
             await nursery.start(self._routes.run)
-            self._nursery = nursery
+            self._is_running = True
             try:
                 task_status.started(None)
-                await trio.sleep_forever()
+                await Workers(self).run()
             finally:
-                self._nursery = None
+                self._is_running = False
+                for request in self.arrived:
+                    request.respond(503, _RETRY)
 
     def accept(self, request: AsgiRequest, address: Any) -> None:
         """Start to answer a request that arrived at this host and port."""
-        if not self._nursery:
-            request.respond(503, (("Retry-After", "1"),))
+        if not self._is_running:
+            request.respond(503, _RETRY)
         elif not self._has_credential and not _is_local(address):
             refusal = HttpError(403, "Forbidden", "unauthenticated HTTP is for loopback only")
             request.respond(refusal.status, JSON, refusal.body())
@@ -163,11 +176,19 @@ class AsgiDaemon:
                 self._known_address = address
                 self._routes.allow_own_origins(address[1])
             self._requests += 1
-            self._nursery.start_soon(self._answer, request)
+            self.arrived.append(request)
+            self._waiting_worker.unpark()
 
-    async def _answer(self, request: AsgiRequest) -> None:
+    async def wait_for_input(self) -> bool:
+        await self._waiting_worker.park()
+        return True
+
+    def next_job(self, cancel: Cancel) -> Job | None:
+        return self._answer(self.arrived.popleft(), cancel) if self.arrived else None
+
+    async def _answer(self, request: AsgiRequest, cancel: Cancel) -> None:
         try:
-            await request.answer(self._routes.respond)
+            await request.answer(self._routes.respond(request), cancel)
         except Exception:
             log.exception("a request failed")
         finally:

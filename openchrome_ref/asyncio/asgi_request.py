@@ -7,14 +7,17 @@ task sends them. Both tasks run in one thread.
 import asyncio
 import collections
 import contextlib
-from collections.abc import Awaitable, Callable, Mapping, MutableMapping
+import contextvars
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, MutableMapping
 from typing import Any
 
 import trio
 
+from ..concurrency import run_eagerly
 from ..heads import Headers, HttpError, join_repeats
 from ..http11.connection import BODY_TIME, SLOW_TIME
 from ..http11.watchdog import SWEEP_INTERVAL
+from ..workers import Cancel
 from ..writer import Backpressure
 
 Scope = MutableMapping[str, Any]
@@ -88,11 +91,13 @@ class AsgiRequest:
         self.status = 0
         self.backpressure = self._outbox = AsgiOutbox()
         self._receive, self._loop = receive, asyncio.get_running_loop()
-        self._scope = trio.CancelScope()
+        self._context = contextvars.copy_context()  # With what the host's middleware has set.
+        self._cancel: Cancel | None = None  # It is set while a worker answers.
+        self._is_cancelled = False
         self._receiving: asyncio.Task[None] | None = None
         self._body: list[bytes] = []  # The parts that have arrived and have not been taken.
         self._body_ended = False
-        self._arrived = trio.Event()
+        self._arrived: trio.Event | None = None  # It exists once trio has had to wait.
         self._body_deadline: float | None = None
         self._added_headers: Headers = ()
         self._when_slow: Callable[[], object] | None = None
@@ -101,12 +106,15 @@ class AsgiRequest:
 
     # The two tasks
 
-    async def answer(self, respond: Callable[["AsgiRequest"], Awaitable[None]]) -> None:
-        """In trio, have `respond` answer this request. The response always ends."""
+    async def answer(self, responding: Coroutine[Any, Any, None], cancel: Cancel) -> None:
+        """In a trio worker, await what answers this request. The response always ends."""
+        self._cancel = cancel
+        if self._is_cancelled:
+            cancel()
         try:
-            with self._scope:
-                await respond(self)
+            await run_eagerly(responding, context=self._context)
         finally:
+            self._cancel = None
             if not self.status:
                 self.respond(503)
             self.end_stream()
@@ -137,7 +145,7 @@ class AsgiRequest:
     def _on_client_lost(self) -> None:
         self._outbox.close()
         if not self._outlives_client and not self._is_complete:
-            self._scope.cancel()
+            self.cancel()
 
     # The request
 
@@ -145,8 +153,12 @@ class AsgiRequest:
         """In the host's task, take a short body, which saves trio a wait for it."""
         if 0 < (self.content_length or 0) <= _SHORT_BODY and "expect" not in self.headers:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(SWEEP_INTERVAL):
-                    self._take(await self._receive())
+                async with asyncio.timeout(None) as timeout:  # Most bodies need no timer.
+                    deadline = self._loop.time() + SWEEP_INTERVAL
+                    await run_eagerly(self._receive_one(), lambda: timeout.reschedule(deadline))
+
+    async def _receive_one(self) -> None:
+        self._take(await self._receive())
 
     def _take(self, message: Message) -> None:
         if message["type"] != "http.request":
@@ -154,7 +166,7 @@ class AsgiRequest:
         self._body_ended = not message.get("more_body")
         if message.get("body") and not self.status:  # After that, nobody reads the body.
             self._body.append(message["body"])
-        if self._body or self._body_ended:
+        if self._arrived is not None and (self._body or self._body_ended):
             self._arrived.set()
 
     def take_body(self) -> bytes | None:
@@ -179,7 +191,7 @@ class AsgiRequest:
     async def _receive_all(self) -> None:
         """Pass the body on, and then wait to hear that the client has left."""
         while not self._outbox.closed:
-            self._take(await self._receive())
+            await self._receive_one()
             while self._body and not self._body_ended and not self.status:
                 await asyncio.sleep(0)  # trio takes the part in its next turn.
 
@@ -226,14 +238,16 @@ class AsgiRequest:
             self._complete(b"")
 
     def cancel(self) -> None:
-        self._scope.cancel()
+        self._is_cancelled = True
+        if self._cancel:
+            self._cancel()
 
     def abort(self) -> None:
         """End the response at once, since the connection is not ours to drop."""
         if not self.status:
             self.respond(401)
         self.end_stream()
-        self._scope.cancel()
+        self.cancel()
 
     def outlive_client(self, when_slow: Callable[[], object] | None) -> None:
         self._outlives_client, self._when_slow = True, when_slow

@@ -19,6 +19,7 @@ class ToolSelection:
         """Stop the start on an unknown entry. A misspelled one would leave its tool served."""
         self._only = {entry.lower() for entry in settings.tools_only}
         self._disabled = {entry.lower() for entry in settings.disable_tools}
+        self.is_partial = bool(self._only or self._disabled)
         tools = [tool for by_name in toolsets for tool in by_name.values()]
         known = set(ACCEPTED_GROUPS).union(*map(_names_of, tools))
         for flag, entries in {
@@ -29,7 +30,7 @@ class ToolSelection:
                 raise UsageError(f"{flag}: no tool or group of tools is named {min(unknown)!r}")
 
     def withholds(self, kind: str, item: Item) -> bool:
-        if not (self._only or self._disabled) or kind != "tools":
+        if not self.is_partial or kind != "tools":
             return False
         names = _names_of(item)
         return bool(names & self._disabled or (self._only and not names & self._only))

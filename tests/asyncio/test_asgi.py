@@ -1,6 +1,7 @@
 """`asgi_app` in real ASGI servers: as the whole application, and mounted in FastAPI."""
 
 import asyncio
+import contextvars
 import json
 import signal
 
@@ -146,3 +147,26 @@ def test_one_app_serves_loop_after_loop_and_is_open_only_on_loopback():
     assert asyncio.run(post("http://192.0.2.1:1", ping)) == 403
     assert asyncio.run(post("http://127.0.0.1:1", too_large())) == 413
     assert lives == ["ended"] * 3
+
+
+def test_a_tool_sees_the_context_of_its_own_request():
+    user, tools = contextvars.ContextVar("user"), Toolset()
+
+    @tools.tool
+    async def whoami() -> str:
+        await asyncio.sleep(0)
+        return user.get()
+
+    async def ask(client, name):
+        user.set(name)
+        call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "whoami"}}
+        reply = await client.post("/mcp", json=call, headers={"Authorization": f"Bearer {TOKEN}"})
+        return wire.text_of(reply.json()["result"])
+
+    async def main():
+        transport = httpx.ASGITransport(asgi_app(tools, settings=Settings(auth_token=TOKEN)))
+        async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as client:
+            return [await asyncio.gather(*(ask(client, name) for name in both)) for both in names]
+
+    names = [["ada", "bob"], ["cy", "di"]]
+    assert asyncio.run(main()) == names

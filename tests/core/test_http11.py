@@ -1,8 +1,10 @@
 """HTTP/1.1 on real sockets: the daemon's, and for deadlines a bare server under a mock clock."""
 
+import contextlib
 import http.client
 import json
 import select
+import signal
 import socket
 
 import pytest
@@ -40,6 +42,33 @@ def test_pipelined_requests_are_answered_in_order(daemon):
         assert [json.loads(read_reply(file)[2])["id"] for _ in messages] == [
             m["id"] for m in messages
         ]
+
+
+def test_requests_that_arrive_together_each_get_their_response(servers):
+    daemon = servers.daemon()
+    client = daemon.client()
+    closing = {"Connection": "close"}
+    with contextlib.ExitStack() as stack:
+        socks = [stack.enter_context(client.socket()) for _ in range(80)]
+        wire.until(lambda: client.gauge("http_connections") > 80)
+        daemon.popen.send_signal(signal.SIGSTOP)
+        texts = {}
+        for number, sock in enumerate(socks):
+            texts[sock] = [f"{number}:".ljust(20_000 if number % 7 == 0 else 9, "x")]
+            if number % 4 == 0:
+                sock.sendall(client.raw(client.message("tools/call", name="stall")))
+                del texts[sock]
+            elif number % 4 == 1:
+                sock.sendall(client.raw(echo(client, texts[sock][0]), closing))
+            else:
+                texts[sock].append("pipelined")
+                sock.sendall(b"".join(client.raw(echo(client, text)) for text in texts[sock]))
+        daemon.popen.send_signal(signal.SIGCONT)
+        for sock, expected in texts.items():
+            with sock.makefile("rb") as file:
+                replies = [json.loads(read_reply(file)[2]) for _ in expected]
+                assert [wire.text_of(reply["result"]) for reply in replies] == expected
+                assert len(expected) == 2 or file.read() == b""
 
 
 def test_a_request_may_trickle_and_end_lines_with_lf(daemon):
