@@ -123,9 +123,10 @@ def run_eagerly(
     before_waiting: Callable[[], None] = lambda: None,
     context: contextvars.Context | None = None,
 ) -> Generator[Any, Any, bool]:
-    """Await `work` in this task, in `context` or a copy of its own. Return whether it had to wait.
+    """Await `work` in this task, and return whether it had to wait.
 
-    The copy keeps one request's context variables from the next request that this task answers.
+    It runs in `context`, or else in a copy of the task's context. The copy keeps one request's
+    context variables from the next request that this task answers.
     If it must wait, `before_waiting` is called first. So a reader can answer a quick request
     itself, and start another reader only when a request proves slow.
     """

@@ -132,7 +132,8 @@ class Dispatcher:
         self._serves_stateless = LATEST.name in self.served
         self._subscriptions = Subscriptions(handler)
         self._fallback: Fallback | None = None
-        self._stdio_is_stateless: bool | None = None  # Whether all its requests were, if any came.
+        # Whether every request on stdio has been stateless. It is None before the first.
+        self._stdio_is_stateless: bool | None = None
         self.closed_transports: set[str] = set()
 
     # From bytes to a call

@@ -19,6 +19,7 @@ Headers = tuple[tuple[str, str], ...]  # To be sent.
 
 MAX_HEAD = 32 * 1024
 MAX_FIELDS = 256
+RETRY_SOON: Headers = (("Retry-After", "1"),)
 BLANK_LINE = re.compile(rb"\n\r?\n")  # Where h11 ends a head: a bare LF counts.
 
 

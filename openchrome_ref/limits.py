@@ -83,7 +83,7 @@ class Account:
                 ended = time.monotonic()
                 rest = _REST * (ended - began)
                 self._resting_until = max(self._resting_until, ended) + rest
-        self.memory.held += size
+        self.memory.add(size)
         return value, size
 
     async def wait_for_turn_to_parse(self) -> None:

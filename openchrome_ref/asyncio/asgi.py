@@ -23,7 +23,7 @@ import trio
 from ..daemon.auth import load_oauth
 from ..daemon.routes import Routes
 from ..dispatch import Dispatcher
-from ..heads import HttpError
+from ..heads import RETRY_SOON, HttpError
 from ..logs import log, redact
 from ..metrics import Metrics
 from ..runner import Runner, server_of
@@ -34,8 +34,6 @@ from ..workers import Cancel, Job, Workers
 from .asgi_request import AsgiRequest, Receive, Scope, Send
 from .guest import in_trio
 from .serving import ReadyCallback
-
-_RETRY = (("Retry-After", "1"),)
 
 
 def asgi_app(*toolsets: Toolset, settings: Settings | None = None) -> "AsgiApp":
@@ -162,12 +160,12 @@ class AsgiDaemon:
             finally:
                 self._is_running = False
                 for request in self.arrived:
-                    request.respond(503, _RETRY)
+                    request.respond(503, RETRY_SOON)
 
     def accept(self, request: AsgiRequest, address: Any) -> None:
         """Start to answer a request that arrived at this host and port."""
         if not self._is_running:
-            request.respond(503, _RETRY)
+            request.respond(503, RETRY_SOON)
         elif not self._has_credential and not _is_local(address):
             refusal = HttpError(403, "Forbidden", "unauthenticated HTTP is for loopback only")
             request.respond(refusal.status, JSON, refusal.body())

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from ..handler import OPERATOR, Principal
-from ..heads import HttpError
+from ..heads import RETRY_SOON, HttpError
 from ..logs import log
 from ..mcp_headers import once
 from ..settings import Settings, UsageError
@@ -32,7 +32,6 @@ POLL = 0.25  # Seconds between checks of the store.
 GRACE_TIME = 5  # Seconds for which open requests outlive the last good read of the store.
 USE_PRECISION = 60  # Seconds between two records of a key's use.
 _CHALLENGE = (("WWW-Authenticate", 'Bearer realm="openchrome"'),)
-_RETRY = (("Retry-After", "1"),)
 
 
 class Authenticator:
@@ -138,7 +137,7 @@ class LiveKeys:
         if isinstance(self._failure, api_keys.InvalidStore):
             return None
         if self._failure:  # The next read may succeed, so the client should try again.
-            raise HttpError(503, "Service unavailable", "the key store cannot be read", _RETRY)
+            raise HttpError(503, "Service unavailable", "the key store cannot be read", RETRY_SOON)
         if principal := self._principals.get(key_hash):
             self._used.add(principal.id)
         return principal

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 import trio
 
 from ...handler import Principal
-from ...heads import HttpError
+from ...heads import RETRY_SOON, HttpError
 from ...settings import Settings
 from ...streamable_http import HttpRequest
 from . import claims
@@ -23,7 +23,6 @@ MAX_CALLERS = 100_000
 SWEEP_INTERVAL = 60  # Seconds between two searches for callers who are gone.
 _STREAM_INTERVAL = 1  # Seconds between two searches for streams whose tokens have ended.
 _START_TIME = 2  # Seconds that the start waits for the issuer.
-_RETRY = (("Retry-After", "1"),)
 
 
 class TokenAdmission:
@@ -64,7 +63,9 @@ class TokenAdmission:
         if is_up_to_date:
             raise InvalidToken("the token is not signed with a key of the issuer")
         # The token may be good, and a 401 would have its user sign in again for nothing.
-        raise HttpError(503, "Service unavailable", "the issuer's keys cannot be fetched", _RETRY)
+        raise HttpError(
+            503, "Service unavailable", "the issuer's keys cannot be fetched", RETRY_SOON
+        )
 
     def has_admitted(self, principal: Principal) -> bool:
         return type(principal) is TokenPrincipal
