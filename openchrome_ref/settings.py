@@ -284,13 +284,17 @@ class Settings:
                 f"unauthenticated HTTP is for loopback only, not {self.host}: unset "
                 "OPENCHROME_ALLOW_UNAUTHENTICATED_HTTP and set OPENCHROME_AUTH_TOKEN"
             )
-        has_tenants = self.api_keys_path or self.oauth_issuer or self.oauth_audience
-        if not (self.auth_token or has_tenants or self.allow_unauthenticated):
+        has_credential = self.auth_token or self.has_tenants() or self.oauth_audience
+        if not (has_credential or self.allow_unauthenticated):
             raise UsageError(
                 'HTTP needs a credential: set OPENCHROME_AUTH_TOKEN="$(openssl rand -hex 32)", '
                 "or OPENCHROME_API_KEYS_PATH for keys from `openchrome admin keys create`, or "
                 "--oauth-issuer, or for loopback only OPENCHROME_ALLOW_UNAUTHENTICATED_HTTP=1"
             )
+
+    def has_tenants(self) -> bool:
+        """Whether anybody but the operator can call: with an API key, or with a JWT."""
+        return bool(self.api_keys_path or self.oauth_issuer)
 
     def uses(self, part: str) -> bool:
         """Whether the selected transport runs this part, which is "stdio" or "http"."""

@@ -51,7 +51,7 @@ def asgi_app(*toolsets: Toolset, settings: Settings | None = None) -> "AsgiApp":
 
 
 def _has_credential(settings: Settings) -> bool:
-    return bool(settings.auth_token or settings.api_keys_path or settings.oauth_issuer)
+    return bool(settings.auth_token) or settings.has_tenants()
 
 
 class AsgiApp:

@@ -28,8 +28,7 @@ class TenantCredentials:
         self._shared = upstream.with_auth(None)  # An OAuth sign-in is never lent to a tenant.
         # A command needs no credential, because each key gets a process of its own.
         self._is_shared = options.shared_upstream or not upstream.origin
-        has_tenants = settings.api_keys_path or settings.oauth_issuer
-        if has_tenants and settings.uses("http") and not (path or self._is_shared):
+        if settings.has_tenants() and settings.uses("http") and not (path or self._is_shared):
             raise UsageError(
                 "the upstream could not tell API keys apart: give each tenant a credential in "
                 "--upstream-credentials FILE, or pass --shared-upstream if they may share all data"

@@ -130,13 +130,12 @@ class Launcher:
                 "attached with --port; leave out --port (CHROME_PORT), and a Chrome is launched"
             )
         has_proxy_flag = any(arg.startswith(PROXY_FLAGS) for arg in settings.chrome_args)
-        has_tenants = settings.api_keys_path or settings.oauth_issuer
-        if has_proxy_flag and (self._operator_policy or has_tenants):
+        if has_proxy_flag and (self._operator_policy or settings.has_tenants()):
             raise UsageError(
                 "--chrome-arg cannot set a proxy together with API keys, OAuth, --allow-host or "
                 "--blocked-domains, because the network policy is Chrome's proxy"
             )
-        if has_tenants:
+        if settings.has_tenants():
             self._tenant_user()
 
     @asynccontextmanager
